@@ -1,0 +1,71 @@
+cmake_minimum_required(VERSION 3.24)
+project(traindiff VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TRAINDIFF_DEVELOPER "Build the tests and benchmarks, and treat warnings as errors" OFF)
+option(TRAINDIFF_PYTHON "Build the Python module" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+include(cmake/dependencies.cmake)
+
+# What every target of ours shares.
+add_library(traindiff_options INTERFACE)
+target_include_directories(traindiff_options INTERFACE src)
+target_compile_definitions(traindiff_options INTERFACE TRAINDIFF_VERSION="${PROJECT_VERSION}")
+target_compile_options(traindiff_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                       $<$<BOOL:${TRAINDIFF_DEVELOPER}>:-Werror>)
+# GCC 12 reports overlapping copies inside std::string's operator+ that cannot happen (GCC bug 105651).
+target_compile_options(traindiff_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+target_link_libraries(traindiff_options INTERFACE fmt::fmt)
+
+# A folder of src/ is one library, and tests/cpp/ has a folder of the same name with its tests.
+function(traindiff_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cc)
+  if(NOT sources)
+    add_library(traindiff_${name} INTERFACE)
+    return()
+  endif()
+  add_library(traindiff_${name} STATIC ${sources})
+  target_link_libraries(traindiff_${name} PUBLIC traindiff_options ${ARGN})
+  file(GLOB tests CONFIGURE_DEPENDS tests/cpp/${name}/*.cc)
+  if(TRAINDIFF_DEVELOPER AND tests)
+    add_executable(${name}_test ${tests})
+    target_include_directories(${name}_test PRIVATE tests/cpp)
+    # Test code runs for milliseconds and compiles for seconds.
+    target_compile_options(${name}_test PRIVATE -O0)
+    target_link_libraries(${name}_test PRIVATE traindiff_${name} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${name} COMMAND ${name}_test)
+  endif()
+endfunction()
+
+enable_testing()
+traindiff_layer(fingerprint hwy::hwy)
+traindiff_layer(trace traindiff_fingerprint traindiff::zstd traindiff::xxhash traindiff::protozero)
+traindiff_layer(record traindiff_trace)
+traindiff_layer(align traindiff_trace)
+traindiff_layer(diagnose traindiff_align)
+traindiff_layer(report traindiff_diagnose nlohmann_json::nlohmann_json)
+
+add_subdirectory(src/cli)
+if(TRAINDIFF_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TRAINDIFF_DEVELOPER)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,21 @@
+// Two recordings in, one Report out.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "diagnose/report.h"
+#include "trace/recording.h"
+
+namespace traindiff {
+
+struct DiffOptions {
+  std::optional<std::filesystem::path> map;  // pairs of names that can't be found otherwise
+  bool exact = false;                        // any other bit is a finding
+  bool compare_attributes = true;            // modules' scalar attributes; off, only values are judged
+};
+
+// `a` is the reference. Throws InputError.
+Report diff(const Recording& a, const Recording& b, const DiffOptions& options);
+
+}  // namespace traindiff

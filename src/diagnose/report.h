@@ -1,0 +1,48 @@
+// The result of a diagnosis, as data. Views of it are in src/report.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "trace/event.h"
+
+namespace traindiff {
+
+enum class Verdict : uint8_t { identical, rounding, diverged, inconclusive, error };
+enum class Phase : uint8_t { setup, data, forward, loss, backward, update };
+enum class Side : uint8_t { a, b, both };
+
+struct Finding {
+  std::string cause;
+  std::optional<int64_t> step;
+  Phase phase = Phase::setup;
+  std::optional<std::string> where;  // empty for the root module
+  int64_t count = 1;                 // how many places share this cause
+  Side run = Side::both;
+  std::vector<int64_t> ranks;  // empty if it concerns none in particular
+  std::string summary;
+  Attributes evidence;
+  std::string fix;
+};
+
+struct Coverage {
+  int64_t compared = 0;  // tensors
+  int64_t only_a = 0;
+  int64_t only_b = 0;
+  int64_t steps = 0;                                        // that both runs have
+  std::optional<std::pair<int64_t, int64_t>> judged_steps;  // first and last
+  std::optional<double> resolution;                         // the smallest relative error sure to be seen in them
+};
+
+// An inconclusive or error verdict gives its reasons as the first notes.
+struct Report {
+  Verdict verdict = Verdict::inconclusive;
+  std::vector<Finding> findings;
+  std::vector<Finding> notes;
+  Coverage coverage;
+};
+
+}  // namespace traindiff

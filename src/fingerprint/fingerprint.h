@@ -1,0 +1,101 @@
+// A small linear summary of a tensor. docs/fingerprint.md gives the formulas.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "fingerprint/dtype.h"
+
+namespace traindiff {
+
+using Shape = std::vector<int64_t>;
+
+inline constexpr int kGridSide = 16;
+inline constexpr int kProbeCount = 16;
+
+// Decides which parts a fingerprint has. The numbers are stored in recordings: add, never renumber.
+enum class Role : uint8_t {
+  parameter = 1,   // one grid, hash, statistics, probes
+  activation = 2,  // a grid for each sample, hash, statistics, probes
+  batch = 3,       // a summary of each sample, hash, statistics: nothing from which the data could be read back
+  probes = 4,      // probes alone, with no pass over the tensor
+};
+
+// NaN and Inf are counted, and left out of everything else. With no finite value, min and max are 0.
+struct Statistics {
+  uint64_t count = 0;  // a complex element counts twice
+  uint64_t zeros = 0;
+  uint64_t nans = 0;
+  uint64_t infs = 0;
+  double sum_squares = 0;
+  double min = 0;
+  double max = 0;
+
+  bool operator==(const Statistics&) const = default;
+};
+
+// One sample of a batch. It does not depend on where in the batch the sample sits.
+struct SampleSummary {
+  uint64_t hash = 0;
+  double sum = 0;
+  double sum_squares = 0;
+
+  bool operator==(const SampleSummary&) const = default;
+};
+
+// The part of a tensor that one rank holds.
+struct Shard {
+  Shape offset;
+  Shape shape;
+
+  bool operator==(const Shard&) const = default;
+};
+
+struct Grid {
+  int64_t samples = 0;  // 0: no grid
+  int rows = 0;         // of each sample; a power of two, at most kGridSide
+  int columns = 0;      // the same
+  std::vector<double> cells;  // [sample][row][column]
+
+  bool operator==(const Grid&) const = default;
+};
+
+struct Fingerprint {
+  Role role = Role::parameter;
+  DType dtype = DType::float32;
+  Shape shape;  // of the whole tensor, also for a shard
+  std::optional<Shard> shard;
+  uint64_t hash = 0;
+  Statistics statistics;
+  Grid grid;
+  std::vector<SampleSummary> samples;
+  // Real values at fixed positions: min(kProbeCount, elements) of them. 0 where another shard holds the position.
+  std::vector<double> probes;
+  // How many fingerprints of overlapping tensors were added to make this one. Above 1 the grid and the probes are those
+  // of the sum, the hash still tells equal bits, sum_squares is estimated from the grid, and min, max and zeros are void.
+  uint32_t terms = 1;
+
+  bool operator==(const Fingerprint&) const = default;
+};
+
+// Host memory that someone else owns.
+struct TensorView {
+  const void* data = nullptr;
+  DType dtype = DType::float32;
+  Shape shape;
+  Shape strides;  // in elements; empty for row-major
+  // For a shard: the whole tensor's shape, and where this part starts in it.
+  Shape global_shape;
+  Shape offset;
+  // For a sparse gradient: the distinct global indices along axis 0 of the rows in `data`. All other rows of
+  // `global_shape` are zero, and the result is that of the dense tensor.
+  std::optional<std::span<const int64_t>> sparse_rows;
+};
+
+// `batch_size` is the number of samples in the current micro-batch, or 0 if unknown; activations and batches are split
+// into samples by it. Throws std::invalid_argument for a view that contradicts itself.
+Fingerprint take_fingerprint(const TensorView& tensor, Role role, int64_t batch_size = 0);
+
+}  // namespace traindiff

@@ -1,0 +1,12 @@
+"""RMSNorm's epsilon is 1e-6 instead of 1e-5, in a model that is all bf16."""
+
+import torch
+from batches import tokens
+from hf_models import llama, train_lm
+from variant import start
+
+EXPECT = [{"cause": "model.forward", "step": 0, "where": "model.layers.0.input_layernorm"}]
+
+faulty, seed = start()
+model = llama(rms_norm_eps=1e-6 if faulty else 1e-5).to(torch.bfloat16)
+train_lm(model, tokens(seed, steps=4))

@@ -1,0 +1,10 @@
+"""GPT-2 under bf16 autocast, with eager against fused attention."""
+
+import torch
+from batches import tokens
+from hf_models import gpt2, train_lm
+from variant import start
+
+changed, seed = start()
+model = gpt2(attn_implementation="sdpa" if changed else "eager")
+train_lm(model, tokens(seed), autocast=torch.bfloat16)

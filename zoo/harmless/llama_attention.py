@@ -1,0 +1,9 @@
+"""Llama with eager against fused attention."""
+
+from batches import tokens
+from hf_models import llama, train_lm
+from variant import start
+
+changed, seed = start()
+model = llama(attn_implementation="sdpa" if changed else "eager")
+train_lm(model, tokens(seed, steps=8))

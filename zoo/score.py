@@ -1,0 +1,232 @@
+"""Records both runs of each case in the zoo, compares them, and scores the reports.
+
+A case is a script run as `python NAME.py a|b SEED`, where a is the reference. One in `faults/` has a literal EXPECT,
+which lists the findings that a right report holds. These labels are model-labelled, from the definitions of the causes.
+
+    cause   the cause's id, or a list where the definitions allow several
+    step    the first step in which a value differs, or a list where it falls on the border between two
+    where   a's dotted name as an fnmatch pattern, or a list of them; "" is the root's own code; absent if no place
+
+Any case may have a literal RANGES, the steps to compare of a and of b, such as ("3:6", "3:6").
+"""
+
+import argparse
+import ast
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import forked
+
+ZOO = Path(__file__).resolve().parent
+TRAINDIFF = Path(sys.executable).with_name("traindiff")
+
+
+@dataclass(frozen=True)
+class Case:
+    script: Path
+    expected: list[dict]  # Empty for a harmless pair.
+    ranges: tuple[str, str]
+    needs_transformers: bool
+
+    @property
+    def name(self) -> str:
+        return self.script.stem
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    seed: int
+    report: dict
+
+    @property
+    def verdict(self) -> str:
+        return self.report["verdict"]
+
+    @property
+    def findings(self) -> list[dict]:
+        return self.report.get("findings", [])
+
+    @property
+    def first_is_right(self) -> bool:
+        """Of two independent faults, either may come first."""
+        return bool(self.findings) and any(matches(self.findings[0], expected) for expected in self.case.expected)
+
+    @property
+    def is_exact(self) -> bool:
+        if not self.case.expected:
+            return self.verdict in ("identical", "rounding")
+        return len(self.findings) == len(self.case.expected) and any(
+            all(map(matches, order, self.case.expected)) for order in itertools.permutations(self.findings)
+        )
+
+
+def load_case(script: Path) -> Case:
+    statements = ast.parse(script.read_text()).body
+    literals = {
+        target.id: ast.literal_eval(statement.value)
+        for statement in statements
+        if isinstance(statement, ast.Assign)
+        for target in statement.targets
+        if isinstance(target, ast.Name) and target.id in ("EXPECT", "RANGES")
+    }
+    if (script.parent.name == "faults") != bool(literals.get("EXPECT")):
+        raise ValueError(f"{script}: a fault needs an EXPECT, and a harmless pair must have none")
+    imports = {statement.module for statement in statements if isinstance(statement, ast.ImportFrom)}
+    return Case(script, literals.get("EXPECT", []), literals.get("RANGES", ("", "")), "hf_models" in imports)
+
+
+def find_cases(*patterns: str) -> list[Case]:
+    """The cases whose NAME or FOLDER/NAME matches one of the fnmatch patterns; with no pattern, all."""
+    scripts = sorted([*ZOO.glob("faults/*.py"), *ZOO.glob("harmless/*.py")])
+    chosen = set()
+    for pattern in patterns or ["*"]:
+        found = {
+            s for s in scripts if fnmatchcase(s.stem, pattern) or fnmatchcase(f"{s.parent.name}/{s.stem}", pattern)
+        }
+        if not found:
+            raise ValueError(f"no case matches {pattern!r}; give a name from {ZOO}, or a pattern such as 'grad_*'")
+        chosen |= found
+    return [load_case(script) for script in sorted(chosen)]
+
+
+def alternatives(value: object) -> list:
+    return value if isinstance(value, list) else [value]
+
+
+def matches(finding: dict, expected: dict) -> bool:
+    where = finding.get("where")
+    patterns = alternatives(expected.get("where", []))
+    return (
+        finding["cause"] in alternatives(expected["cause"])
+        and finding.get("step") in alternatives(expected["step"])
+        and (not patterns or (where is not None and any(fnmatchcase(where, pattern) for pattern in patterns)))
+    )
+
+
+def recordings(folder: Path, case: Case, seed: int) -> list[Path]:
+    return [folder / case.name / str(seed) / side for side in "ab"]
+
+
+def finished_mark(recording: Path) -> Path:
+    """A script that crashes leaves a recording too, which must be neither scored nor reused."""
+    return recording.with_suffix(".finished")
+
+
+def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = False, jobs: int = 2) -> None:
+    runs = []
+    preload = forked.TORCH
+    for case, seed in itertools.product(cases, seeds):
+        for recording in recordings(folder, case, seed):
+            if reuse and finished_mark(recording).exists():
+                continue
+            finished_mark(recording).unlink(missing_ok=True)
+            runs.append(forked.Run(case.script, (recording.name, str(seed)), recording, recording))
+            if case.needs_transformers:
+                preload = forked.TORCH + forked.TRANSFORMERS
+    for run, status in zip(runs, forked.run_all(runs, preload, jobs), strict=True):
+        if status == 0:
+            finished_mark(run.recording).touch()
+
+
+def compare(case: Case, seed: int, folder: Path, *, attributes: bool = True) -> Result:
+    pair = recordings(folder, case, seed)
+    for recording in pair:
+        if not finished_mark(recording).exists():
+            last_line = recording.with_suffix(".err").read_text().strip().rpartition("\n")[2]
+            return Result(case, seed, {"verdict": "error", "error": f"run {recording.name} failed: {last_line}"})
+    operands = [f"{path}@{steps}" if steps else str(path) for path, steps in zip(pair, case.ranges, strict=True)]
+    options = [] if attributes else ["--no-attributes"]
+    diff = subprocess.run([TRAINDIFF, "diff", "--json", *options, *operands], capture_output=True, text=True)
+    try:
+        return Result(case, seed, json.loads(diff.stdout))
+    except json.JSONDecodeError:
+        return Result(
+            case, seed, {"verdict": "error", "error": f"diff exited {diff.returncode}: {diff.stderr.strip()}"}
+        )
+
+
+def evaluate(
+    cases: list[Case], seeds: list[int], folder: Path, *, attributes: bool = True, reuse: bool = False, jobs: int = 2
+) -> list[Result]:
+    record(cases, seeds, folder, reuse=reuse, jobs=jobs)
+    return [compare(case, seed, folder, attributes=attributes) for case, seed in itertools.product(cases, seeds)]
+
+
+def label(finding: dict) -> str:
+    cause, step = ("|".join(map(str, alternatives(finding.get(key)))) for key in ("cause", "step"))
+    return f"{cause} at step {step}" + ("" if finding.get("where") is None else f" in {finding['where']!r}")
+
+
+def describe(result: Result) -> str:
+    status = "ok" if result.is_exact else "partly" if result.first_is_right else "MISS"
+    expected = ", ".join(map(label, result.case.expected)) or "no finding"
+    got = ", ".join(map(label, result.findings)) or result.verdict
+    surprises = [f for f in result.findings if not any(matches(f, wanted) for wanted in result.case.expected)]
+    shown = surprises or result.findings or result.report.get("notes", [])
+    summary = result.report.get("error") or (shown[0]["summary"] if shown else "")
+    line = f"{status:6} {result.case.name} seed {result.seed}: expected {expected}; got {got}"
+    return f"{line}: {' '.join(str(summary).split())}" if summary else line
+
+
+def score(results: list[Result]) -> dict[str, tuple[int, int]]:
+    """For each measure, its count and the number of pairs that it was taken over."""
+    faults = [result for result in results if result.case.expected]
+    harmless = [result for result in results if not result.case.expected]
+    outcomes = {
+        "faults whose first finding has the right cause, step and place": [r.first_is_right for r in faults],
+        "faults with exactly the expected findings": [r.is_exact for r in faults],
+        "faults not diverged": [r.verdict != "diverged" for r in faults],
+        "harmless pairs diverged or inconclusive": [r.verdict in ("diverged", "inconclusive") for r in harmless],
+        "pairs that could not be run or compared": [r.verdict == "error" for r in results],
+    }
+    return {measure: (sum(values), len(values)) for measure, values in outcomes.items() if values}
+
+
+def seed_list(text: str) -> list[int]:
+    return sorted({int(seed) for seed in text.split(",")})
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("patterns", nargs="*", metavar="NAME_PATTERN", help="such as 'grad_*' or 'harmless/*'")
+    parser.add_argument("--seeds", type=seed_list, default=[0], help="separated by commas (default: 0)")
+    parser.add_argument("--no-attributes", action="store_true", help="don't compare modules' scalar attributes")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the recordings as DIR/NAME/SEED/{a,b}")
+    parser.add_argument("--reuse", action="store_true", help="record only what --keep's folder doesn't hold yet")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default: 2)")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also print the cases that are right")
+    options = parser.parse_args()
+    if options.reuse and not options.keep:
+        parser.error("--reuse needs --keep DIR, the folder with the earlier recordings")
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    if not TRAINDIFF.exists():
+        parser.error(f"{TRAINDIFF} is missing; run `make setup`, and this script with .venv/bin/python")
+    try:
+        cases = find_cases(*options.patterns)
+    except ValueError as error:
+        parser.error(str(error))
+
+    with tempfile.TemporaryDirectory(prefix="traindiff-zoo-") as scratch:
+        folder = (options.keep or Path(scratch)).resolve()
+        results = evaluate(
+            cases, options.seeds, folder, attributes=not options.no_attributes, reuse=options.reuse, jobs=options.jobs
+        )
+    for result in results:
+        if options.verbose or not result.is_exact:
+            print(describe(result))
+    print(f"\n{len(cases)} cases, seeds {','.join(map(str, options.seeds))}")
+    for measure, (count, total) in score(results).items():
+        print(f"{count:5} of {total:<5} {count / total:6.1%}  {measure}")
+    return int(any(result.verdict == "error" for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

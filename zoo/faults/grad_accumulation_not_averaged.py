@@ -1,4 +1,7 @@
-"""The reference takes one big batch. Run b accumulates two halves and doesn't divide their losses by two."""
+"""The reference takes one big batch. Run b accumulates two halves and doesn't divide their losses by two.
+
+A report of this kind of fault: https://github.com/openai/guided-diffusion/issues/111
+"""
 
 import torch
 from batches import micro_batches, tokens

@@ -1,4 +1,7 @@
-"""Accumulation averages each micro-batch's mean loss, although they hold different numbers of tokens."""
+"""Accumulation averages each micro-batch's mean loss, although they hold different numbers of tokens.
+
+A report of this kind of fault: https://github.com/ml-explore/mlx-lm/pull/1413
+"""
 
 import torch
 from batches import micro_batches, tokens

@@ -1,4 +1,7 @@
-"""worker_init_fn gives every data worker the same NumPy seed, so they all add the same noise."""
+"""worker_init_fn gives every data worker the same NumPy seed, so they all add the same noise.
+
+A report of this kind of fault: https://github.com/pytorch/pytorch/issues/5059
+"""
 
 import numpy as np
 import torch

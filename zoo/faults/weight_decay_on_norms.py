@@ -1,4 +1,7 @@
-"""The list of parameters exempt from decay looks for a name that this model's norms don't have."""
+"""The list of parameters exempt from decay looks for a name that this model's norms don't have.
+
+A report of this kind of fault: https://github.com/huggingface/transformers/issues/16908
+"""
 
 import torch
 from batches import tokens

@@ -11,7 +11,8 @@ namespace traindiff {
 // The fingerprint of the whole, from those of disjoint shards that cover it.
 Fingerprint join_shards(std::span<const Fingerprint> shards);
 
-// Adds a fingerprint of the same shape and role: see Fingerprint::terms. Throws std::invalid_argument if they don't fit.
+// Adds a fingerprint of the same shape and role: see Fingerprint::terms. Throws std::invalid_argument if they don't
+// fit.
 void add_term(Fingerprint& sum, const Fingerprint& term);
 
 // The grid that a coarser fingerprint of the same tensor would have. `rows` and `columns` must divide the grid's.

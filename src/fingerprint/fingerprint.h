@@ -54,9 +54,9 @@ struct Shard {
 };
 
 struct Grid {
-  int64_t samples = 0;  // 0: no grid
-  int rows = 0;         // of each sample; a power of two, at most kGridSide
-  int columns = 0;      // the same
+  int64_t samples = 0;        // 0: no grid
+  int rows = 0;               // of each sample; a power of two, at most kGridSide
+  int columns = 0;            // the same
   std::vector<double> cells;  // [sample][row][column]
 
   bool operator==(const Grid&) const = default;
@@ -74,7 +74,8 @@ struct Fingerprint {
   // Real values at fixed positions: min(kProbeCount, elements) of them. 0 where another shard holds the position.
   std::vector<double> probes;
   // How many fingerprints of overlapping tensors were added to make this one. Above 1 the grid and the probes are those
-  // of the sum, the hash still tells equal bits, sum_squares is estimated from the grid, and min, max and zeros are void.
+  // of the sum, the hash still tells equal bits, sum_squares is estimated from the grid, and min, max and zeros are
+  // void.
   uint32_t terms = 1;
 
   bool operator==(const Fingerprint&) const = default;

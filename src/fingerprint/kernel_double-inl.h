@@ -1,0 +1,119 @@
+// The careful pass, in float64: any type, any value and any first column.
+// Highway includes this file once for each instruction set.
+#if defined(TRAINDIFF_KERNEL_DOUBLE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TRAINDIFF_KERNEL_DOUBLE_INL_H
+#undef TRAINDIFF_KERNEL_DOUBLE_INL_H
+#else
+#define TRAINDIFF_KERNEL_DOUBLE_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "fingerprint/kernel.h"
+#include "fingerprint/keys.h"
+#include "fingerprint/widen_row.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace traindiff::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Doubles = hn::CappedTag<double, kGridSide>;
+using Counts = hn::RebindToUnsigned<Doubles>;
+inline constexpr int kDoubleLanes = hn::MaxLanes(Doubles());
+inline constexpr int kDoubleParts = kGridSide / kDoubleLanes;
+
+HWY_INLINE hn::Vec<Doubles> load_doubles(const float* from) {
+  return hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), from));
+}
+
+// Adds the upper half to the lower until one lane is left: the same order for every vector width.
+HWY_INLINE double sum_lanes(const hn::Vec<Doubles> (&parts)[kDoubleParts]) {
+  HWY_ALIGN double lanes[kGridSide];
+#pragma GCC unroll 16
+  for (int part = 0; part < kDoubleParts; ++part) hn::Store(parts[part], Doubles(), lanes + part * kDoubleLanes);
+#pragma GCC unroll 4
+  for (int half = kGridSide / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
+  }
+  return lanes[0];
+}
+
+// Adds the 16 sums of row i to the grid, with the row's signs.
+HWY_INLINE void add_to_cells(const hn::Vec<Doubles> (&sums)[kDoubleParts], int64_t i, SampleSums& sample) {
+  HWY_ALIGN static constexpr uint64_t kLaneBits[kGridSide] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                                              256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+  const Doubles d;
+  const auto signs = hn::Set(Counts(), row_signs(sample.role, i));
+  double* cells = sample.cells + (i & (sample.grid_rows - 1)) * kGridSide;
+#pragma GCC unroll 16
+  for (int part = 0; part < kDoubleParts; ++part) {
+    const int lane = part * kDoubleLanes;
+    const auto negative = hn::RebindMask(d, hn::TestBit(signs, hn::Load(Counts(), kLaneBits + lane)));
+    const auto term = hn::Xor(sums[part], hn::IfThenElseZero(negative, hn::SignBit(d)));
+    hn::Store(hn::Add(hn::Load(d, cells + lane), term), d, cells + lane);
+  }
+}
+
+HWY_INLINE hn::Vec<Counts> count(hn::Vec<Counts> counts, hn::Mask<Doubles> mask) {
+  return hn::Sub(counts, hn::BitCast(Counts(), hn::VecFromMask(Doubles(), mask)));
+}
+
+HWY_INLINE uint64_t total(hn::Vec<Counts> counts) { return hn::GetLane(hn::SumOfLanes(Counts(), counts)); }
+
+// `keys` start at the multiple of 16 at or before the band's first column.
+inline HWY_NOINLINE void add_in_doubles(const Band& band, const ColumnKeys keys, SampleSums& sample) {
+  const Doubles d;
+  const auto infinity = hn::Set(d, INFINITY);
+  // Rows are padded to whole groups of 16 with NaN, which is left out of everything.
+  const int lead = static_cast<int>(band.first_column % kGridSide);
+  const int padded = (lead + band.columns + kGridSide - 1) / kGridSide * kGridSide;
+  HWY_ALIGN double values[kTileColumns];
+  std::fill_n(values, kGridSide, NAN);
+  std::fill_n(values + padded - kGridSide, kGridSide, NAN);
+
+  auto min = infinity, max = hn::Neg(infinity);
+  auto zeros = hn::Zero(Counts()), finites = zeros, numbers = zeros;
+  hn::Vec<Doubles> squares[kDoubleParts], sums[kDoubleParts];
+  for (auto& part : squares) part = hn::Zero(d);
+
+  for (int row = 0; row < band.rows; ++row) {
+    const int64_t i = band.first_row + row;
+    sample.sums.hash += row_key(i) * widen_row(band, row, keys.keys + lead, values + lead);
+    for (auto& part : sums) part = hn::Zero(d);
+    for (int column = 0; column < padded; column += kGridSide) {
+#pragma GCC unroll 16
+      for (int part = 0; part < kDoubleParts; ++part) {
+        const int lane = column + part * kDoubleLanes;
+        const auto value = hn::Load(d, values + lane);
+        const auto finite = hn::Lt(hn::Abs(value), infinity);
+        const auto x = hn::IfThenElseZero(finite, value);
+        min = hn::Min(min, hn::IfThenElse(finite, value, infinity));
+        max = hn::Max(max, hn::IfThenElse(finite, value, hn::Neg(infinity)));
+        zeros = count(zeros, hn::Eq(value, hn::Zero(d)));
+        finites = count(finites, finite);
+        numbers = count(numbers, hn::Eq(value, value));
+        sums[part] = hn::MulAdd(x, load_doubles(keys.signs + lane), sums[part]);
+        squares[part] = hn::MulAdd(x, x, squares[part]);
+      }
+    }
+    add_to_cells(sums, i, sample);
+  }
+
+  Sums& out = sample.sums;
+  out.zeros += total(zeros);
+  out.nans += band.rows * band.columns - total(numbers);
+  out.infs += total(numbers) - total(finites);
+  out.sum_squares += sum_lanes(squares);
+  out.min = std::min(out.min, hn::GetLane(hn::MinOfLanes(d, min)));
+  out.max = std::max(out.max, hn::GetLane(hn::MaxOfLanes(d, max)));
+}
+
+}  // namespace traindiff::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

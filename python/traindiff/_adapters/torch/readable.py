@@ -1,0 +1,90 @@
+"""From any kind of tensor to plain strided values, and their place in the whole."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from traindiff import _core
+from traindiff._adapters.torch import internals
+
+DTYPE_NAMES: dict[torch.dtype, str] = {
+    dtype: name for name, dtype in vars(torch).items() if isinstance(dtype, torch.dtype) and _core.is_known_dtype(name)
+}
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# A sparse matrix, say a graph's, may be far larger than memory when it is made dense.
+_LARGEST_MADE_DENSE = 1 << 27
+
+
+class Readable(NamedTuple):
+    values: torch.Tensor
+    global_shape: list[int] | None = None
+    offset: list[int] | None = None
+    sparse_rows: torch.Tensor | None = None
+
+
+def as_integers(values: torch.Tensor) -> torch.Tensor:
+    """The same bits in a type that every release and device can export and index."""
+    return values.view(_INTEGERS[values.element_size()])
+
+
+def readable(tensor: torch.Tensor, *, keep_sparse_rows: bool) -> Readable | None:
+    """None if there are no values to read. Call it inside `internals.unobserved()`."""
+    local = internals.local_part(tensor)
+    if local is not None:
+        part = readable(local, keep_sparse_rows=False)
+        offset = _shard_offset(tensor, local)
+        return part if part is None or offset is None else Readable(part.values, list(tensor.shape), offset)
+
+    if internals.is_wrapped(tensor) or tensor.is_meta or tensor.is_nested or tensor.dtype not in DTYPE_NAMES:
+        return None
+    if tensor.layout is torch.strided:
+        return Readable(tensor.detach().resolve_conj().resolve_neg()) if _has_memory(tensor) else None
+
+    tensor = tensor.detach()
+    has_whole_rows = tensor.is_sparse and tensor.sparse_dim() == 1  # as an embedding's gradient has
+    if has_whole_rows and keep_sparse_rows and tensor.is_cpu:
+        tensor = tensor.coalesce()
+        # The dense tensor is zeros plus the values, which turns -0 into +0.
+        values = tensor.values() + tensor.values().new_zeros(())
+        return Readable(values, list(tensor.shape), sparse_rows=tensor.indices()[0].contiguous())
+    if has_whole_rows or tensor.is_mkldnn or tensor.numel() <= _LARGEST_MADE_DENSE:
+        return Readable(tensor.to_dense())
+    return None
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    """Wrapper subclasses never had any, and sharded training frees it while a parameter is not in use."""
+    if tensor.numel() == 0:
+        return True
+    if tensor.device.type in ("xla", "lazy"):  # values, but no address
+        return True
+    size = tensor.element_size()
+    first = int(tensor.storage_offset())
+    if tensor.data_ptr() in (0, first * size):
+        return False
+    last = first + sum((count - 1) * stride for count, stride in zip(tensor.shape, tensor.stride()))
+    return (last + 1) * size <= tensor.untyped_storage().nbytes()
+
+
+def _shard_offset(tensor: Any, local: torch.Tensor) -> list[int] | None:
+    """Where the local tensor starts, if it was cut as `torch.chunk` cuts. Needs no communication."""
+    mesh = getattr(tensor, "device_mesh", None)
+    coordinate = None if mesh is None else mesh.get_coordinate()
+    if mesh is None or coordinate is None:
+        return None
+    shape = list(tensor.shape)
+    offset = [0] * len(shape)
+    for mesh_axis, placement in enumerate(tensor.placements):
+        if type(placement).__name__ == "Shard":  # its subclasses interleave
+            axis = placement.dim
+            chunk = -(-shape[axis] // mesh.size(mesh_axis))
+            start = min(chunk * coordinate[mesh_axis], shape[axis])
+            offset[axis] += start
+            shape[axis] = min(chunk, shape[axis] - start)
+        elif not (placement.is_replicate() or placement.is_partial()):
+            return None
+    return offset if shape == list(local.shape) else None

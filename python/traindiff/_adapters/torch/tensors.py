@@ -1,0 +1,112 @@
+"""Fingerprints of PyTorch's tensors, taken where each tensor lives."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable
+
+import torch
+
+from traindiff._adapters.torch import internals
+from traindiff._adapters.torch.operators import Operators
+from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers, readable
+from traindiff._core import Fingerprint, Role, take_fingerprint
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+# Every release exports these by DLPack. The others cross as integers of their size.
+_EXPORTED = {
+    dtype: name
+    for dtype, name in DTYPE_NAMES.items()
+    if not name.startswith("float8") and name not in ("bool", "uint16", "uint32", "uint64")
+}
+
+
+class Total:
+    """The norm of many tensors together, and a hash of them unless the framework's operators read any."""
+
+    def __init__(self) -> None:
+        self.hash: int | None = 0
+        self._sum_squares = 0.0
+
+    @property
+    def norm(self) -> float:
+        return math.sqrt(self._sum_squares)
+
+    def add_fingerprint(self, fingerprint: Fingerprint) -> None:
+        statistics = fingerprint.statistics
+        self._sum_squares += math.nan if statistics.nans else math.inf if statistics.infs else statistics.sum_squares
+        if self.hash is not None:
+            self.hash = (self.hash + fingerprint.hash) % 2**64
+
+    def add_norm(self, norm: float) -> None:
+        self._sum_squares += norm * norm
+        self.hash = None
+
+
+class Fingerprinter:
+    """What `take` and `total` return is valid after the next `settle`. Neither waits for a device."""
+
+    def __init__(self) -> None:
+        self._use_kernel = os.environ.get("TRAINDIFF_FINGERPRINT") != "operators"
+        self._operators = Operators()
+
+    def take(self, tensor: torch.Tensor, role: Role, batch_size: int = 0) -> Fingerprint | None:
+        """None for a tensor whose values can't be read."""
+        dtype = _exportable_dtype(tensor) if self._use_kernel else None
+        if dtype is not None:
+            return take_fingerprint(internals.to_capsule(tensor), dtype, role, batch_size)
+        with internals.unobserved():
+            part = readable(tensor, keep_sparse_rows=self._use_kernel)
+            if part is None:
+                return None
+            if self._use_kernel and part.values.is_cpu:
+                return _take_on_host(part, role, batch_size)
+            return self._operators.take(part, role, batch_size)
+
+    def total(self, tensors: Iterable[torch.Tensor]) -> Total:
+        """Tensors whose values can't be read are left out."""
+        total = Total()
+        for tensor in tensors:
+            dtype = _exportable_dtype(tensor) if self._use_kernel else None
+            if dtype is not None:
+                total.add_fingerprint(take_fingerprint(internals.to_capsule(tensor), dtype, Role.parameter))
+                continue
+            with internals.unobserved():
+                part = readable(tensor, keep_sparse_rows=self._use_kernel)
+                if part is None:
+                    continue
+                if self._use_kernel and part.values.is_cpu:
+                    total.add_fingerprint(_take_on_host(part, Role.parameter, 0))
+                else:
+                    self._operators.norm(part.values, total.add_norm)
+        return total
+
+    def settle(self) -> None:
+        """Wait for the devices, and fill in what was taken on them."""
+        if self._operators.busy:
+            with internals.unobserved():
+                self._operators.settle()
+
+
+def _exportable_dtype(tensor: torch.Tensor) -> str | None:
+    """The dtype's name if the kernel can read the tensor as it stands, with no operator run and no one watching."""
+    if (
+        type(tensor) in _PLAIN_TYPES
+        and not internals.has_modes()
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg() or internals.is_wrapped(tensor))
+        # Freed storage starts at address 0.
+        and tensor.data_ptr() > tensor.storage_offset() * tensor.element_size()
+    ):
+        return _EXPORTED.get(tensor.dtype)
+    return None
+
+
+def _take_on_host(part: Readable, role: Role, batch_size: int) -> Fingerprint:
+    values = part.values
+    capsule = internals.to_capsule(values if values.dtype in _EXPORTED else as_integers(values))
+    rows = None if part.sparse_rows is None else internals.to_capsule(part.sparse_rows)
+    return take_fingerprint(capsule, DTYPE_NAMES[values.dtype], role, batch_size, part.global_shape, part.offset, rows)

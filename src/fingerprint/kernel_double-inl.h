@@ -97,7 +97,7 @@ inline HWY_NOINLINE void add_in_doubles(const Band& band, const ColumnKeys keys,
         zeros = count(zeros, hn::Eq(value, hn::Zero(d)));
         finites = count(finites, finite);
         numbers = count(numbers, hn::Eq(value, value));
-        sums[part] = hn::MulAdd(x, load_doubles(keys.signs + lane), sums[part]);
+        sums[part] = hn::Add(sums[part], hn::Xor(x, load_doubles(keys.signs + lane)));
         squares[part] = hn::MulAdd(x, x, squares[part]);
       }
     }

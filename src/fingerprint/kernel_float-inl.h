@@ -59,13 +59,24 @@ HWY_INLINE hn::Vec<Hashes> hash_products(hn::Vec<Floats> x, const uint32_t* keys
 #endif
 }
 
+// The constructors are written out: GCC compiles implicit ones without this file's instruction set.
 struct FloatBand {
+  HWY_INLINE FloatBand() : min(hn::Set(Floats(), INFINITY)), max(hn::Neg(min)), zeros(hn::Zero(Words())) {
+#pragma GCC unroll 16
+    for (int part = 0; part < kFloatParts; ++part) squares[part] = hn::Zero(Floats());
+  }
+
   hn::Vec<Floats> min, max;
   hn::Vec<Words> zeros;
   hn::Vec<Floats> squares[kFloatParts];
 };
 
 struct FloatRow {
+  HWY_INLINE FloatRow() : hash(hn::Zero(Hashes())) {
+#pragma GCC unroll 16
+    for (int part = 0; part < kFloatParts; ++part) sums[part] = squares[part] = hn::Zero(Floats());
+  }
+
   hn::Vec<Hashes> hash;
   hn::Vec<Floats> sums[kFloatParts];
   hn::Vec<Floats> squares[kFloatParts];
@@ -80,20 +91,20 @@ HWY_INLINE void add_group(const T* data, const ColumnKeys& keys, int column, int
   for (int part = 0; part < kFloatParts; ++part) {
     const int lane = part * kFloatLanes;
     auto x = load_floats(data + lane);
-    auto is_zero = hn::Eq(x, hn::Zero(d));
+    // Doubling the bits drops the sign. The floating-point units are the busiest, so this is done in integers.
+    auto is_zero = hn::Eq(hn::Add(hn::BitCast(Words(), x), hn::BitCast(Words(), x)), hn::Zero(Words()));
     if constexpr (kPartial) {
       const auto inside = hn::Lt(hn::Iota(d, 0), hn::Set(d, static_cast<float>(count - lane)));
       band.min = hn::IfThenElse(inside, hn::Min(band.min, x), band.min);
       band.max = hn::IfThenElse(inside, hn::Max(band.max, x), band.max);
-      is_zero = hn::And(inside, is_zero);
+      is_zero = hn::And(hn::RebindMask(Words(), inside), is_zero);
       x = hn::IfThenElseZero(inside, x);
     } else {
       band.min = hn::Min(band.min, x);
       band.max = hn::Max(band.max, x);
     }
-    band.zeros = hn::Sub(band.zeros, hn::BitCast(Words(), hn::VecFromMask(d, is_zero)));
-    // The product with a sign is exact, so a fused and an unfused multiply-add give the same bits.
-    row.sums[part] = hn::MulAdd(x, hn::Load(d, keys.signs + column + lane), row.sums[part]);
+    band.zeros = hn::Sub(band.zeros, hn::VecFromMask(Words(), is_zero));
+    row.sums[part] = hn::Add(row.sums[part], hn::Xor(x, hn::Load(d, keys.signs + column + lane)));
     row.squares[part] = hn::MulAdd(x, x, row.squares[part]);
     row.hash = hn::Add(row.hash, hash_products(x, keys.keys + column + lane));
   }
@@ -104,10 +115,6 @@ template <typename T>
 HWY_INLINE uint64_t add_row(const T* data, int columns, const T* end, int64_t ahead, const ColumnKeys& keys,
                             FloatBand& band, float* lanes) {
   FloatRow row;
-  row.hash = hn::Zero(Hashes());
-#pragma GCC unroll 16
-  for (int part = 0; part < kFloatParts; ++part) row.sums[part] = row.squares[part] = hn::Zero(Floats());
-
   int column = 0;
   for (; column + kGridSide <= columns; column += kGridSide) {
     hwy::Prefetch(data + ahead + column);
@@ -138,12 +145,6 @@ template <typename T>
 HWY_NOINLINE bool add_in_floats(const Band& band, const ColumnKeys keys, SampleSums& sample) {
   const Floats d;
   FloatBand totals;
-  totals.min = hn::Set(d, INFINITY);
-  totals.max = hn::Set(d, -INFINITY);
-  totals.zeros = hn::Zero(Words());
-#pragma GCC unroll 16
-  for (int part = 0; part < kFloatParts; ++part) totals.squares[part] = hn::Zero(d);
-
   const T* data = static_cast<const T*>(band.data);
   const T* end = data + std::max<int64_t>(0, (band.rows - 1) * band.row_stride) + band.columns;
   constexpr int kPrefetchElements = kPrefetchBytes / sizeof(T);

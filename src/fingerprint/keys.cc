@@ -1,6 +1,7 @@
 #include "fingerprint/keys.h"
 
 #include <array>
+#include <bit>
 #include <memory>
 
 namespace traindiff {
@@ -14,11 +15,7 @@ struct TileKeys {
   alignas(64) uint32_t keys[kTileColumns + 1];
 };
 
-alignas(64) constexpr auto kNoSigns = [] {
-  std::array<float, kTileColumns> signs;
-  signs.fill(1);
-  return signs;
-}();
+alignas(64) constexpr std::array<float, kTileColumns> kNoSigns = {};
 
 void generate(int64_t tile, TileKeys& out) {
   const uint64_t first = tile * kTileColumns;
@@ -26,7 +23,7 @@ void generate(int64_t tile, TileKeys& out) {
   const auto low = static_cast<uint32_t>(first);
   for (int column = 0; column < kTileColumns; ++column) {
     const uint32_t word = column_word(high, low + column);
-    out.signs[column] = static_cast<float>(1 - 2 * static_cast<int32_t>(word & 1));
+    out.signs[column] = std::bit_cast<float>(word << 31);
     out.keys[column] = word | 1;
   }
 }

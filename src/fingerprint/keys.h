@@ -48,7 +48,7 @@ inline constexpr int kTileColumns = 1024;
 
 // column_sign and column_key, from one column to the end of its tile. One more key than that may be read.
 struct ColumnKeys {
-  const float* signs;
+  const float* signs;  // +0 or -0: an exclusive or applies them
   const uint32_t* keys;
 };
 

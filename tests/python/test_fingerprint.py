@@ -82,8 +82,8 @@ def assert_agree(a: Fingerprint, b: Fingerprint) -> None:
 def test_statistics_are_pytorchs() -> None:
     x = random(37, 50).relu() - random(37, 50).lt(-1).float()
     statistics = by_kernel(x).statistics
-    assert (statistics.count, statistics.zeros) == (x.numel(), (x == 0).sum())
-    assert (statistics.min, statistics.max) == (x.min(), x.max())
+    assert (statistics.count, statistics.zeros) == (x.numel(), (x == 0).sum().item())
+    assert (statistics.min, statistics.max) == (x.min().item(), x.max().item())
     assert statistics.sum_squares == pytest.approx(x.double().square().sum().item(), 4 * UNIT)
 
 
@@ -107,7 +107,7 @@ def test_operators_agree_with_the_kernel_for_every_dtype(dtype: torch.dtype, rol
 
 
 LAYOUTS: dict[str, tuple[Callable[[], torch.Tensor], int]] = {
-    "scalar": (lambda: random(), 4),
+    "scalar": (random, 4),
     "empty": (lambda: random(4, 0, 3), 4),
     "vector": (lambda: random(70_001), 0),
     "labels": (lambda: random(300, dtype=torch.int64), 300),
@@ -188,7 +188,8 @@ def test_operators_need_no_float64_no_product_and_no_wait(dtype: torch.dtype) ->
         for role in ROLES:
             device.take(Readable(x), role, 4)
         device.norm(x, print)
-    assert torch.float32 in watcher.dtypes and torch.float64 not in watcher.dtypes
+    assert torch.float32 in watcher.dtypes
+    assert torch.float64 not in watcher.dtypes
     assert not [call for call in watcher.calls if call.split(".")[0] in ("mm", "bmm", "mv", "dot", "addmm")]
 
 
@@ -208,7 +209,8 @@ def test_the_tensor_is_neither_changed_nor_kept(taker: Fingerprinter) -> None:
     expected, storage = by_kernel(x), weakref.ref(x.untyped_storage())
     state = torch.get_rng_state()
     taken, total = taker.take(x, Role.parameter), taker.total([x])
-    assert by_kernel(x) == expected and torch.equal(torch.get_rng_state(), state)
+    assert by_kernel(x) == expected
+    assert torch.equal(torch.get_rng_state(), state)
     x.zero_()
     del x
     gc.collect()
@@ -274,7 +276,8 @@ def test_an_embeddings_sparse_gradient_is_its_dense_one(taker: Fingerprinter) ->
     gradients = []
     for sparse in (True, False):
         weight = random(50, 20).requires_grad_()
-        torch.nn.functional.embedding(torch.tensor([7, 3, 7, 49]), weight, sparse=sparse).backward(random(4, 20))
+        rows = torch.nn.functional.embedding(torch.tensor([7, 3, 7, 49]), weight, sparse=sparse)
+        torch.autograd.backward(rows, random(4, 20))
         assert weight.grad is not None
         gradients.append(weight.grad)
     assert_agree(taking(taker)(gradients[0]), by_kernel(gradients[1]))
@@ -331,7 +334,8 @@ def test_a_tensor_inside_a_transform_gives_none(taker: Fingerprinter) -> None:
 
     torch.func.vmap(function)(random(3, 4))
     torch.func.grad(function)(random(3, 4))
-    assert taken == [None, None]
+    torch.func.functionalize(function)(random(3, 4))
+    assert taken == [None] * 3
 
 
 @pytest.fixture
@@ -351,7 +355,8 @@ def test_a_distributed_tensor_is_a_shard_of_the_whole(last_of_three_ranks: Any, 
     local = x.chunk(3, 1)[2].contiguous()
     taken = taking(taker)(DTensor.from_local(local, last_of_three_ranks, [Shard(1)], shape=x.shape, stride=x.stride()))
     x[:, :34] = 0
-    assert taken.shard is not None and (taken.shard.offset, taken.shard.shape) == ([0, 34], [6, 16])
+    assert taken.shard is not None
+    assert (taken.shard.offset, taken.shard.shape) == ([0, 34], [6, 16])
     assert (taken.shape, taken.hash) == ([6, 50], by_kernel(x).hash)
 
 
@@ -367,7 +372,8 @@ def test_total_is_the_norm_and_on_the_host_the_sum_of_hashes() -> None:
         taker = fingerprinter(path)
         total = taker.total(tensors)
         taker.settle()
-        assert (total.norm, total.hash) == (pytest.approx(norm), expected)
+        assert total.norm == pytest.approx(norm)
+        assert total.hash == expected
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])

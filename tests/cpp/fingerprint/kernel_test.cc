@@ -84,7 +84,7 @@ TEST_F(Kernel, HandlesEveryEdgeOfGroupsBandsAndTiles) {
 TEST_F(Kernel, GeneratesKeysBeyondItsTable) { check(noise(2 * 68'000), DType::float32, 2, 68'000); }
 
 TEST_F(Kernel, PaddingIsNoValue) {
-  for (const float value : {3.0f, -3.0f, 0.0f}) check(std::vector<float>(3 * 21, value), DType::float32, 3, 21);
+  for (const float value : {3.0f, -3.0f, 0.0f, -0.0f}) check(std::vector<float>(3 * 21, value), DType::float32, 3, 21);
 }
 
 TEST_F(Kernel, ReadsEveryRealDType) {

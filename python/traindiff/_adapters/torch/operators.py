@@ -209,4 +209,4 @@ def _fold(x: torch.Tensor, axis: int, first: int, period: int) -> torch.Tensor:
     after = -(before + x.shape[axis]) % period
     if before or after:
         x = torch.constant_pad_nd(x, [0, 0] * (x.dim() - 1 - axis) + [before, after])
-    return x if x.shape[axis] == period else x.unflatten(axis, (-1, period)).sum(axis)
+    return x if x.shape[axis] == period else torch.unflatten(x, axis, (-1, period)).sum(axis)

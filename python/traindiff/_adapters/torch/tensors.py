@@ -14,6 +14,7 @@ from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integer
 from traindiff._core import Fingerprint, Role, take_fingerprint
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_LARGEST_ELEMENT = 16  # bytes
 
 # Every release exports these by DLPack. The others cross as integers of their size.
 _EXPORTED = {
@@ -92,17 +93,16 @@ class Fingerprinter:
 
 def _exportable_dtype(tensor: torch.Tensor) -> str | None:
     """The dtype's name if the kernel can read the tensor as it stands, with no operator run and no one watching."""
-    if (
-        type(tensor) in _PLAIN_TYPES
-        and not internals.has_modes()
-        and tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg() or internals.is_wrapped(tensor))
-        # Freed storage starts at address 0.
-        and tensor.data_ptr() > tensor.storage_offset() * tensor.element_size()
-    ):
-        return _EXPORTED.get(tensor.dtype)
-    return None
+    if type(tensor) not in _PLAIN_TYPES or internals.has_modes():
+        return None
+    if not tensor.is_cpu or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
+        return None
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:  # sparse, oneDNN or wrapped by a transform: one question is quicker than three
+        return None
+    # Freed and functional storage starts at address 0.
+    return _EXPORTED.get(tensor.dtype) if address > tensor.storage_offset() * _LARGEST_ELEMENT else None
 
 
 def _take_on_host(part: Readable, role: Role, batch_size: int) -> Fingerprint:

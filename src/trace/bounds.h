@@ -1,0 +1,29 @@
+// What a reader refuses before it allocates, so that no file can exhaust its memory. docs/format.md lists them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+
+namespace traindiff {
+
+// Of one frame's payload, compressed or not.
+inline constexpr size_t kMaxFrameBytes = size_t{64} << 20U;
+// The writer starts another frame once a payload has this size, which leaves room for any real event.
+inline constexpr size_t kTargetFrameBytes = size_t{8} << 20U;
+// Of one decoded step. Ten thousand activations of a batch of 1,024 samples take 1.3 GiB.
+inline constexpr size_t kMaxStepBytes = size_t{2} << 30U;
+// PyTorch's and NumPy's own limit.
+inline constexpr size_t kMaxAxes = 64;
+// Of a header or an event.
+inline constexpr size_t kMaxAttributes = size_t{1} << 16U;
+// Leaves arithmetic on steps free of overflow, and exact in JSON.
+inline constexpr int64_t kMaxStep = int64_t{1} << 53U;
+inline constexpr int64_t kMaxWorldSize = int64_t{1} << 24U;
+
+// Bytes that break a limit or a rule of the format. what() completes "the frame at byte N ...".
+struct Malformed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace traindiff

@@ -1,0 +1,20 @@
+// The names of traindiff's own files in a recording's folder.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace traindiff {
+
+// An empty file. It tells a folder in which nothing was recorded from one that is no recording.
+inline constexpr std::string_view kMarkerName = ".traindiff";
+
+// "rank3-5f0c1a9e77b2d481.traindiff"
+std::string process_file_name(int64_t rank, uint64_t nonce);
+
+// True for a file with such a name, and for one that was renamed but kept its extension and contents.
+bool is_process_file(const std::filesystem::path& path);
+
+}  // namespace traindiff

@@ -1,0 +1,94 @@
+#include "trace/writer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <stdexcept>
+#include <system_error>
+
+#include "trace/file_names.h"
+#include "trace/frame.h"
+#include "trace/messages.h"
+
+namespace traindiff {
+namespace {
+
+constexpr mode_t kFileMode = 0666;  // less the umask
+
+// Process ids repeat across machines and containers. This draws from no generator that the training uses.
+uint64_t fresh_nonce() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+// Removes the start of a frame that could not be finished, so that a closing frame can still follow the last whole one.
+void take_back(int descriptor, size_t written) {
+  const off_t end = lseek(descriptor, 0, SEEK_END);
+  if (written == 0 || end < 0) return;
+  // If this fails too, the reader reports the cut frame.
+  [[maybe_unused]] const int ignored = ftruncate(descriptor, end - static_cast<off_t>(written));
+}
+
+}  // namespace
+
+FileSink::FileSink(const std::filesystem::path& folder, int64_t rank) {
+  while (descriptor_ < 0) {
+    path_ = folder / process_file_name(rank, fresh_nonce());
+    // O_APPEND keeps a signal handler's closing frame out of the middle of another.
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, kFileMode);
+    const int error = errno;
+    if (descriptor_ < 0 && error != EEXIST && error != EINTR) {
+      throw std::system_error(error, std::generic_category(), "cannot create " + path_.string());
+    }
+  }
+}
+
+FileSink::~FileSink() { close(descriptor_); }
+
+void FileSink::write(std::string_view bytes) {
+  size_t written = 0;
+  while (written < bytes.size()) {
+    const ssize_t count = ::write(descriptor_, bytes.data() + written, bytes.size() - written);
+    const int error = errno;
+    if (count >= 0) {
+      written += static_cast<size_t>(count);
+    } else if (error != EINTR) {
+      take_back(descriptor_, written);
+      throw std::system_error(error, std::generic_category(), "cannot write " + path_.string());
+    }
+  }
+}
+
+struct Writer::State {
+  Sink* sink;
+  FramePacker packer;
+  int64_t last_index = 0;
+};
+
+Writer::Writer(Sink& sink, const Header& header) : state_(new State{.sink = &sink}) {
+  std::string frame;
+  state_->packer.append(frame, FrameType::header, encode_header(header));
+  sink.write(frame);
+}
+
+Writer::~Writer() = default;
+
+void Writer::write(const Step& part) {
+  if (part.index < state_->last_index) throw std::invalid_argument("steps must be written in order");
+  std::string frames;
+  for (const std::string& payload : encode_step(part)) state_->packer.append(frames, FrameType::step, payload);
+  state_->sink->write(frames);
+  state_->last_index = part.index;
+}
+
+void Writer::close(const Closing& closing) { state_->sink->write(closing_frame(closing)); }
+
+std::string closing_frame(const Closing& closing) {
+  std::string frame;
+  FramePacker().append(frame, FrameType::closing, encode_closing(closing));
+  return frame;
+}
+
+}  // namespace traindiff

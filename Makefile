@@ -1,0 +1,84 @@
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+MAKEFLAGS += --no-print-directory
+
+TORCH := torch==2.13.0
+PACKAGES := ccache g++ git libbenchmark-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
+  libprotozero-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
+# What `pip install` compiles or copies. Folders are listed so that a removed file counts as a change.
+INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt \
+  $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py)
+
+# Two builds in one folder corrupt it, so they take turns.
+LOCKED := mkdir -p build && flock build/.lock
+
+.PHONY: setup packages build demo test lint format bench zoo
+
+# System packages, .venv, and .venv/bin/traindiff.
+setup:
+	@$(LOCKED) $(MAKE) -s packages build/.installed
+
+# The same, and the C++ tests and benchmarks in build/.
+build: setup
+	@$(LOCKED) cmake --build build
+
+demo: setup
+	traindiff demo gelu
+
+test: build
+	ctest --test-dir build --output-on-failure --no-tests=error -j 2
+	pytest -n 2 tests/python
+
+lint: setup
+	clang-format --dry-run --Werror $(CPP)
+	ruff format --check .
+	ruff check .
+	mypy
+	@echo clang-tidy
+	@ls -S $(filter %.cc,$(CPP)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+
+format: setup
+	clang-format -i $(CPP)
+	ruff check --select I --fix .
+	ruff format .
+
+bench: build
+	python bench/kernel.py
+	python bench/step.py
+
+zoo: setup
+	python zoo/score.py
+
+# Without apt, CMake fetches the libraries that it does not find.
+packages:
+	command -v apt-get >/dev/null || exit 0; \
+	missing=$$(for package in $(PACKAGES); do \
+	  dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
+	if [ -n "$$missing" ]; then \
+	  echo Installing $$missing; \
+	  $(SUDO) apt-get update -qq; \
+	  $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
+	fi
+
+# PyTorch goes first, so that no other package picks a version of it.
+$(VENV)/.requirements: requirements-dev.txt | packages
+	echo Installing PyTorch and the development tools into .venv
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q $(TORCH)
+	$(VENV)/bin/pip install -q -r requirements-dev.txt
+	touch $@
+
+# The stamp has the time at which the build began, so that an edit made during it is built next time.
+build/.installed: $(VENV)/.requirements $(INSTALLED)
+	echo Building traindiff
+	touch $@.new
+	$(VENV)/bin/pip install -q --no-build-isolation --no-deps --editable . \
+	  --config-settings=build-dir=build --config-settings=cmake.define.TRAINDIFF_DEVELOPER=ON
+	mv $@.new $@

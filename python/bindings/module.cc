@@ -1,0 +1,39 @@
+// The entry point of traindiff._core. Each other file in this folder binds one layer.
+#include <nanobind/nanobind.h>
+
+#include <cstring>
+#include <exception>
+
+#include "trace/reader.h"
+
+namespace traindiff {
+
+void bind_fingerprint(nanobind::module_& module);
+void bind_recorder(nanobind::module_& module);
+void bind_diff(nanobind::module_& module);
+
+namespace {
+
+void translate_input_error(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const InputError& error) {
+    // The message holds file names, which need not be UTF-8.
+    const auto message = nanobind::steal(
+        PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+    if (message.is_valid()) PyErr_SetObject(PyExc_ValueError, message.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace traindiff
+
+NB_MODULE(_core, module) {
+  // A recorder that lives until the process ends is no leak worth a warning in the user's output.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(traindiff::translate_input_error);
+  module.attr("__version__") = TRAINDIFF_VERSION;
+  traindiff::bind_fingerprint(module);
+  traindiff::bind_recorder(module);
+  traindiff::bind_diff(module);
+}

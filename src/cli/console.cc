@@ -1,0 +1,54 @@
+#include "cli/console.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "report/text.h"
+
+namespace traindiff {
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) ||
+           std::string_view("@%+=:,./_-").find(letter) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string out = "'";
+  for (const char letter : word) out += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+  return out + "'";
+}
+
+}  // namespace
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+  }
+}
+
+void tell(std::string_view severity, std::string_view message) {
+  std::fputs(fmt::format("traindiff: {}: {}\n", severity, printable(message)).c_str(), stderr);
+}
+
+bool wants_colour() { return isatty(STDOUT_FILENO) && variable("NO_COLOR").empty() && variable("TERM") != "dumb"; }
+
+std::string shell_line(const std::vector<std::string>& words) {
+  std::string line;
+  for (const std::string& word : words) line += (line.empty() ? "" : " ") + shell_word(word);
+  return printable(line);
+}
+
+}  // namespace traindiff

@@ -1,0 +1,22 @@
+// The program's output.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace traindiff {
+
+// To standard output, at once. Throws std::system_error, so that a lost report never looks like success.
+void print(std::string_view text);
+
+// "traindiff: warning: ...", to standard error.
+void tell(std::string_view severity, std::string_view message);
+
+// Only on a terminal, and never if NO_COLOR is set.
+bool wants_colour();
+
+// As a user would type it into a shell.
+std::string shell_line(const std::vector<std::string>& words);
+
+}  // namespace traindiff

@@ -1,0 +1,137 @@
+// traindiff demo
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <map>
+
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/installation.h"
+#include "cli/recorded_run.h"
+#include "cli/table.h"
+#include "diagnose/diff.h"
+#include "report/terminal.h"
+#include "trace/reader.h"
+
+namespace traindiff {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFindTorch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)";
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = fs::temp_directory_path() / "traindiff-XXXXXX";
+    if (!mkdtemp(name.data())) throw std::system_error(errno, std::generic_category(), "cannot create " + name);
+    path_ = name;
+  }
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+// A demo is a script that takes "ref" or "new", and whose docstring starts with a line that describes it.
+std::map<std::string, fs::path> bundled_scripts() {
+  std::map<std::string, fs::path> scripts;
+  for (const fs::path& script : fs::directory_iterator(shared_folder("demos"))) {
+    const std::string name = script.stem();
+    if (script.extension() == ".py" && !name.starts_with('_')) scripts[name] = script;
+  }
+  return scripts;
+}
+
+std::string description(const fs::path& script) {
+  std::string line;
+  std::getline(std::ifstream(script), line);
+  std::erase(line, '"');
+  return line;
+}
+
+std::string listing(const std::map<std::string, fs::path>& scripts) {
+  std::vector<Row> rows;
+  rows.reserve(scripts.size());
+  for (const auto& [name, script] : scripts) rows.push_back({name, description(script)});
+  return "Each demo trains a small transformer twice:\n\n" + aligned(rows) + "\nRun one with `traindiff demo NAME`.\n";
+}
+
+void require_torch(const std::string& python) {
+  if (check_program(python) != 0) throw InputError("the demos need Python, and there is no python3 on PATH.");
+  const Ending ending = run_process({python, "-c", kFindTorch});
+  if (ending.signal != 0) throw Interrupted(ending.signal);
+  if (ending.status != 0) {
+    throw InputError(fmt::format("the demos need PyTorch, and {} has none. Install it with `{}`.", python,
+                                 shell_line({python, "-m", "pip", "install", "torch"})));
+  }
+}
+
+Recording record(const std::vector<std::string>& command, const fs::path& folder) {
+  print(fmt::format("$ {} -- {}\n", shell_line({"traindiff", "record", "-o", folder}), shell_line(command)));
+  const Outcome outcome = run_recorded({.command = command, .folder = folder});
+  if (outcome.ending.signal != 0) throw Interrupted(outcome.ending.signal);
+  if (outcome.problem) throw InputError(*outcome.problem);
+  if (outcome.ending.status != 0) throw InputError("the demo's script failed: see its message above.");
+  return open_recording(folder);
+}
+
+void run_pair(const fs::path& script, const fs::path& folder) {
+  const std::string python = own_python();
+  require_torch(python);
+  print(description(script) + "\n\n");
+  const Recording a = record({python, script, "ref"}, folder / "ref");
+  const Recording b = record({python, script, "new"}, folder / "new");
+  print(fmt::format("$ {}\n", shell_line({"traindiff", "diff", a.name, b.name})));
+  print(to_terminal(diff(a, b, {}), wants_colour()));
+}
+
+int run(const Arguments& arguments) {
+  const auto scripts = bundled_scripts();
+  const auto name = arguments.value("NAME");
+  if (!name) {
+    print(listing(scripts));
+    return 0;
+  }
+  const auto found = scripts.find(*name);
+  if (found == scripts.end())
+    throw InputError(fmt::format("there is no demo '{}'. `traindiff demo` lists them.", *name));
+  if (const auto folder = arguments.value("--output")) {
+    run_pair(found->second, *folder);
+  } else {
+    run_pair(found->second, TemporaryFolder().path());
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command demo_command() {
+  return {
+      .name = "demo",
+      .summary = "Record and compare a bundled pair of runs",
+      .parameters =
+          {
+              {.name = "NAME", .help = "The pair to run; without it, list them"},
+              {.name = "--output",
+               .value = "DIR",
+               .help = "Keep the recordings, in DIR/ref and DIR/new",
+               .short_name = "-o"},
+          },
+      .epilogue = R"(Examples:
+  traindiff demo
+  traindiff demo gelu)",
+      .run = run,
+  };
+}
+
+}  // namespace traindiff

@@ -1,0 +1,102 @@
+// Parses the command line, runs one command, and turns its errors into a message and an exit status.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <exception>
+#include <iostream>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "cli/command.h"
+#include "cli/console.h"
+#include "cli/process.h"
+#include "report/json.h"
+#include "trace/reader.h"
+
+namespace traindiff {
+namespace {
+
+constexpr const char* kEpilogue = R"(Examples:
+  traindiff record -o ref -- python train.py
+  traindiff record -o new -- python train.py --fused
+  traindiff diff ref new
+
+`traindiff COMMAND --help` describes one command.)";
+
+void declare(CLI::App& app, const Command& command, Arguments& arguments) {
+  CLI::App* parser = app.add_subcommand(command.name, command.summary);
+  parser->footer(command.epilogue);
+  // The command has a better message than the parser for a forgotten "--".
+  parser->allow_extras(command.wraps_command && arguments.command.empty());
+  for (const Parameter& parameter : command.parameters) {
+    const std::string names = parameter.name + (parameter.short_name.empty() ? "" : "," + parameter.short_name);
+    const auto store = [&arguments, name = parameter.name](const std::string& value) { arguments.given[name] = value; };
+    if (parameter.name.starts_with('-') && parameter.value.empty()) {
+      parser->add_flag_callback(names, [store] { store(""); }, parameter.help);
+    } else {
+      parser->add_option_function<std::string>(names, store, parameter.help)
+          ->type_name(parameter.value)
+          ->required(parameter.required);
+    }
+  }
+}
+
+int run(std::vector<std::string> words) {
+  const std::vector<Command> commands = {record_command(), diff_command(), show_command(), demo_command()};
+  const std::string first = words.empty() ? "" : words.front();
+  const auto command = std::ranges::find(commands, first, &Command::name);
+  const bool known = command != commands.end();
+  if (!known && !words.empty() && !first.starts_with('-')) {
+    throw InputError("there is no command '" + first + "'. `traindiff --help` lists them.");
+  }
+
+  Arguments arguments;
+  if (const auto dashes = std::ranges::find(words, "--"); known && command->wraps_command && dashes != words.end()) {
+    arguments.command.assign(dashes + 1, words.end());
+    words.erase(dashes, words.end());
+  }
+
+  CLI::App app("Records two training runs, and says where they part.", "traindiff");
+  app.set_version_flag("--version", "traindiff " TRAINDIFF_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(kEpilogue);
+  for (const Command& each : commands) declare(app, each, arguments);
+  try {
+    std::ranges::reverse(words);  // as CLI11 takes them
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw InputError(std::string(error.what()) + ". See `traindiff " + (known ? first + " " : "") + "--help`.");
+  }
+  if (!known) throw InputError("name a command, such as record or diff. `traindiff --help` lists them.");
+  return command->run(arguments);
+}
+
+int fail(const std::vector<std::string>& words, const std::string& message) {
+  tell("error", message);
+  const auto own_end = std::ranges::find(words, "--");
+  if (std::find(words.begin(), own_end, "--json") != own_end) {
+    // Not print(), which throws: the error may be that standard output is full.
+    std::cout << to_json(error_report(message)) << std::flush;
+  }
+  return exit_code(Verdict::error);
+}
+
+}  // namespace
+}  // namespace traindiff
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  try {
+    return traindiff::run(words);
+  } catch (const traindiff::Interrupted& interrupted) {
+    traindiff::die_by(interrupted.signal);
+  } catch (const traindiff::InputError& error) {
+    return traindiff::fail(words, error.what());
+  } catch (const std::system_error& error) {
+    return traindiff::fail(words, error.what());
+  } catch (const std::exception& error) {
+    return traindiff::fail(words, std::string(error.what()) + ". This is a bug in traindiff: please report it.");
+  }
+}

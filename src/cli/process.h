@@ -1,0 +1,41 @@
+// Runs another program as if the user had started it: same input, output, terminal and signals.
+#pragma once
+
+#include <exception>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/status_channel.h"
+
+namespace traindiff {
+
+// A shell's exit statuses for a command that it can't start.
+inline constexpr int kNotExecutable = 126;
+inline constexpr int kNotFound = 127;
+
+// Changes to the environment. No value removes a variable.
+using Variables = std::map<std::string, std::optional<std::string>>;
+
+struct Ending {
+  int status = 0;
+  int signal = 0;  // that killed it, or 0
+};
+
+// Unwinds to main(), which dies by the same signal, so that a shell's loop stops at Ctrl-C as it would without us.
+struct Interrupted : std::exception {
+  explicit Interrupted(int number) : signal(number) {}
+  int signal;
+};
+
+// 0 if `program` can be started, as a path or through PATH. Otherwise kNotExecutable or kNotFound.
+int check_program(const std::string& program);
+
+// Drains `channel`, if there is one, until the command has ended.
+Ending run_process(const std::vector<std::string>& command, const Variables& variables = {},
+                   StatusChannel* channel = nullptr);
+
+[[noreturn]] void die_by(int signal);
+
+}  // namespace traindiff

@@ -1,0 +1,93 @@
+#include "cli/recorded_run.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cli/console.h"
+#include "cli/installation.h"
+#include "trace/reader.h"
+#include "trace/recording.h"
+
+namespace traindiff {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string python_path_with(const fs::path& hook) {
+  const char* earlier = std::getenv("PYTHONPATH");
+  // An empty entry would put the working folder on the path.
+  return earlier && *earlier != '\0' ? hook.string() + ':' + earlier : hook.string();
+}
+
+// From how far the command's processes got: see python/hook/sitecustomize.py.
+std::string why_nothing_was_recorded(const StatusChannel& channel, const Ending& ending) {
+  if (const auto python = channel.first("missing")) {
+    return fmt::format(
+        "{} imported torch but has no traindiff. Run `{}` in traindiff's source folder; it needs Python 3.9 or newer.",
+        *python, shell_line({*python, "-m", "pip", "install", "."}));
+  }
+  const bool failed = ending.status != 0 || ending.signal != 0;
+  if (channel.first("attached")) {
+    return failed ? "the command failed before any model was called."
+                  : "torch was imported, but no model was ever called. Recording starts at the first call of a "
+                    "torch.nn.Module.";
+  }
+  if (const auto python = channel.first("started")) {
+    return failed ? fmt::format("the command failed before {} imported torch.", *python)
+                  : fmt::format(
+                        "{} ran, but torch was never imported. If it starts the training in another process, "
+                        "check that PYTHONPATH and the TRAINDIFF_ variables reach that one.",
+                        *python);
+  }
+  return "no Python ran traindiff's start-up hook. The command starts none on this machine, starts it with -I, -E or "
+         "-S, or overwrites PYTHONPATH; add to that variable instead, as in PYTHONPATH=$PYTHONPATH:src.";
+}
+
+std::optional<std::string> failure_in(const Recording& recording) {
+  for (const fs::path& file : recording.files) {
+    Reader reader(file);
+    while (reader.next()) {
+    }
+    const auto& closing = reader.closing();
+    if (closing && closing->reason == Closing::Reason::recorder_failed) return closing->detail;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> find_problem(const fs::path& folder, bool verify, const StatusChannel& channel,
+                                        const Ending& ending) {
+  const Recording recording = open_recording(folder);
+  std::optional<std::string> failure = channel.first("failed");
+  if (!failure && verify) failure = failure_in(recording);
+  if (failure)
+    return fmt::format("the recorder failed, so {} does not hold the whole run: {}", folder.string(), *failure);
+  const auto has_step = [](const fs::path& file) { return Reader(file).next().has_value(); };
+  if (std::ranges::any_of(recording.files, has_step)) return std::nullopt;
+  if (!recording.files.empty()) return "nothing was recorded: the command ended before its first step was written.";
+  return "nothing was recorded: " + why_nothing_was_recorded(channel, ending);
+}
+
+}  // namespace
+
+Outcome run_recorded(const RecordedRun& run) {
+  StatusChannel channel;
+  Variables variables = run.settings;
+  variables["PYTHONPATH"] = python_path_with(shared_folder("hook"));
+  variables["TRAINDIFF_STATUS"] = channel.address();
+  prepare_folder(run.folder, run.force);
+  const fs::path folder = fs::canonical(run.folder);
+  variables["TRAINDIFF_RECORD"] = folder;
+
+  Outcome outcome{.ending = run_process(run.command, variables, &channel)};
+  try {
+    outcome.problem = find_problem(folder, run.verify, channel, outcome.ending);
+  } catch (const InputError& error) {
+    // The command has run, so its exit status must get through.
+    outcome.problem = std::string("the recording can't be read back: ") + error.what();
+  }
+  return outcome;
+}
+
+}  // namespace traindiff

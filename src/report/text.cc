@@ -1,0 +1,100 @@
+#include "report/text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+namespace traindiff {
+namespace {
+
+constexpr size_t kLineWidth = 100;
+
+bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
+
+// C0, DEL and C1, then the characters that end a line or reorder the text around them.
+bool is_control(char32_t point) {
+  return point < 0x20 || (point >= 0x7F && point < 0xA0) || (point >= 0x2028 && point <= 0x202E) ||
+         (point >= 0x2066 && point <= 0x2069);
+}
+
+// The bytes of the character that `text` starts with, or 0 if it is a control character or not UTF-8 (RFC 3629).
+size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const auto length = static_cast<size_t>(std::countl_one(lead));
+  if (length == 0) return is_control(lead) ? 0 : 1;
+  if (length == 1 || length > 4 || length > text.size()) return 0;
+  char32_t point = lead & (0x7FU >> length);
+  for (const char byte : text.substr(1, length - 1)) {
+    if (!is_continuation(byte)) return 0;
+    point = (point << 6U) | (static_cast<unsigned char>(byte) & 0x3FU);
+  }
+  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
+  const bool valid = point >= kSmallest[length] && point <= 0x10FFFF && (point < 0xD800 || point > 0xDFFF);
+  return valid && !is_control(point) ? length : 0;
+}
+
+size_t word_length(std::string_view text) {
+  size_t end = 0;
+  while (end < text.size() && text[end] != ' ') {
+    const size_t closing = text[end] == '`' ? text.find('`', end + 1) : std::string_view::npos;
+    end = (closing == std::string_view::npos ? end : closing) + 1;
+  }
+  return end;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    if (length == 0) out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    out += text.substr(0, length);
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return out;
+}
+
+std::string brief(const Value& value) {
+  const auto* real = std::get_if<double>(&value);
+  return real && std::isfinite(*real) ? fmt::format("{:.6g}", *real) : printable(to_string(value));
+}
+
+size_t width(std::string_view text) {
+  return text.size() - static_cast<size_t>(std::ranges::count_if(text, is_continuation));
+}
+
+std::string wrapped(std::string_view text, size_t indent) {
+  const std::string safe = printable(text);
+  std::string out;
+  size_t column = 0;
+  for (std::string_view rest = safe; !rest.empty();) {
+    const std::string_view word = rest.substr(0, word_length(rest));
+    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+    if (word.empty()) continue;
+    if (column != 0 && column + 1 + width(word) > kLineWidth) {
+      out += '\n';
+      column = 0;
+    }
+    const size_t gap = column == 0 ? indent : 1;
+    out.append(gap, ' ').append(word);
+    column += gap + width(word);
+  }
+  return out.empty() ? out : out + '\n';
+}
+
+std::string with_commas(int64_t count) {
+  std::string digits = std::to_string(count);
+  const size_t sign = count < 0 ? 1 : 0;
+  for (size_t end = digits.size(); end > sign + 3; end -= 3) digits.insert(end - 3, ",");
+  return digits;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
+}
+
+}  // namespace traindiff

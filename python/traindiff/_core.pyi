@@ -1,7 +1,8 @@
 """The native module."""
 
 import enum
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 
 # Fingerprints: python/bindings/fingerprint.cc
 
@@ -79,3 +80,75 @@ def column_keys(first: int, count: int, /) -> bytearray: ...
 def row_keys(first: int, count: int, /) -> bytearray: ...
 def column_signs(role: Role, first: int, count: int, /) -> bytearray: ...
 def row_signs(role: Role, first: int, count: int, /) -> bytearray: ...
+
+# The recorder: python/bindings/recorder.cc
+
+__version__: str
+
+_Attributes = Mapping[str, bool | int | float | str]
+
+class Kind(enum.Enum):
+    model = 1
+    call = 2
+    finish = 3
+    batch = 4
+    target = 5
+    input = 6
+    output = 7
+    loss = 8
+    output_gradient = 9
+    input_gradient = 10
+    weight = 11
+    buffer = 12
+    gradient = 13
+    optimizer = 14
+    applied_gradient = 15
+    state = 16
+    updated_state = 17
+    updated_weight = 18
+    updated_buffer = 19
+    scaler = 20
+    random = 21
+    watch = 22
+    total = 23
+    recomputed_output = 24
+
+class Reason(enum.Enum):
+    finished = 1
+    stopped = 2
+    interrupted = 3
+    exception = 4
+    recorder_failed = 5
+
+class Recorder:
+    step: int
+    detailed: bool
+    updated: bool
+    started: bool
+    pending: int
+    def __init__(self, folder: str, steps: str | None) -> None: ...
+    def describe(self, rank: int, world_size: int, started_ns: int, attributes: _Attributes, /) -> None: ...
+    def add(
+        self,
+        kind: Kind,
+        name: str,
+        slot: str,
+        call: int,
+        micro_batch: int,
+        attributes: _Attributes | None,
+        tensor: Fingerprint | None,
+    ) -> int: ...
+    def annotate(self, place: int, attributes: _Attributes, /) -> None: ...
+    def note_new_model(self) -> None: ...
+    def note_update(self) -> None: ...
+    def flush(self) -> None: ...
+    def next_step(self) -> None: ...
+    def close(self, reason: Reason, detail: str, /) -> None: ...
+
+def prepare_folder(folder: str, force: bool) -> None: ...
+
+# Comparing: python/bindings/diff.cc
+
+_Path = str | os.PathLike[str]
+
+def diff(a: _Path, b: _Path, exact: bool, map: _Path | None) -> tuple[bytes, bytes]: ...

@@ -18,31 +18,33 @@ using Attributes = std::map<std::string, Value, std::less<>>;
 // The numbers are stored in recordings: add, never renumber. A reader skips events of a kind it doesn't know.
 // Attributes that start with "@" are the recorder's own; the others are copied from the user's objects.
 enum class Kind : uint8_t {
-  model = 1,              // a newly built model runs for the first time. name: its root; @class, @parameters
-  call = 2,               // a module starts. @class, @depth, @training, @gradients, @opaque, its scalar attributes
-  finish = 3,             // that module returns. @operators: those its own code gave to the backward pass
-  batch = 4,              // slot: which argument of the top-level forward
-  target = 5,             // name: the loss function; slot: which of the loss's targets; @reduction
-  input = 6,              // name, call; slot: which argument
-  output = 7,             // name, call; slot: which result
-  loss = 8,               // what backward was called on; its value is the first probe
-  output_gradient = 9,    // name, call, slot: as the output's
-  input_gradient = 10,    // name, call, slot: as the input's; only what flows back through this call
-  weight = 11,            // when the step first uses its model. @trainable, @aliases
-  buffer = 12,            // the same moment
-  gradient = 13,          // a parameter's gradient after a backward pass
-  optimizer = 14,         // one parameter group at an optimizer step. name, slot: optimizer, group; @class, its settings
-  applied_gradient = 15,  // the gradient that the optimizer got, with no tensor if there was none. slot: "optimizer/group"
-  state = 16,             // probes before the optimizer step. name: the parameter; slot: "weight" or a state's name
-  updated_state = 17,     // probes after it
-  updated_weight = 18,    // after the optimizer step
-  updated_buffer = 19,    // after the top-level forward
-  scaler = 20,            // a loss scaler. slot: "scale" when it scales a loss, "update" after its update; its settings
-  random = 21,            // generators' states. name: the generator; slot: when; @state, @seed
-  watch = 22,             // traindiff.watch(name, tensor)
-  total = 23,             // over all parameters. name: "gradient" or "weight"; @norm, @hash where it is cheap
+  model = 1,            // a newly built model runs for the first time. name: its root; @class, @parameters
+  call = 2,             // a module starts. @class, @depth, @training, @gradients, @opaque, its scalar attributes
+  finish = 3,           // that module returns. @operators: those its own code gave to the backward pass
+  batch = 4,            // slot: which argument of the top-level forward
+  target = 5,           // name: the loss function; slot: which of the loss's targets; @reduction
+  input = 6,            // name, call; slot: which argument
+  output = 7,           // name, call; slot: which result
+  loss = 8,             // what backward was called on; its value is the first probe
+  output_gradient = 9,  // name, call, slot: as the output's
+  input_gradient = 10,  // name, call, slot: as the input's; only what flows back through this call
+  weight = 11,          // when the step first uses its model. @trainable, @aliases
+  buffer = 12,          // the same moment
+  gradient = 13,        // a parameter's gradient after a backward pass
+  optimizer = 14,       // one parameter group at an optimizer step. name, slot: optimizer, group; @class, its settings
+  applied_gradient =
+      15,              // the gradient that the optimizer got, with no tensor if there was none. slot: "optimizer/group"
+  state = 16,          // probes before the optimizer step. name: the parameter; slot: "weight" or a state's name
+  updated_state = 17,  // probes after it
+  updated_weight = 18,  // after the optimizer step
+  updated_buffer = 19,  // after the top-level forward
+  scaler = 20,          // a loss scaler. slot: "scale" when it scales a loss, "update" after its update; its settings
+  random = 21,          // generators' states. name: the generator; slot: when; @state, @seed
+  watch = 22,           // traindiff.watch(name, tensor)
+  total = 23,           // over all parameters. name: "gradient" or "weight"; @norm, @hash where it is cheap
+  recomputed_output = 24,  // a module's output when checkpointing runs it again during backward
 };
-inline constexpr Kind kLastKind = Kind::total;
+inline constexpr Kind kLastKind = Kind::recomputed_output;
 
 struct Event {
   Kind kind = Kind::watch;

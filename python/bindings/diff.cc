@@ -1,0 +1,28 @@
+#include "diagnose/diff.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+
+#include "report/json.h"
+#include "report/terminal.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace traindiff {
+
+void bind_diff(nb::module_& module) {
+  module.def(
+      "diff",
+      [](const std::filesystem::path& a, const std::filesystem::path& b, bool exact,
+         const std::optional<std::filesystem::path>& map) {
+        const Report report = diff(open_recording(a), open_recording(b), {.map = map, .exact = exact});
+        const std::string json = to_json(report);
+        const std::string text = to_terminal(report, /*colour=*/false);
+        return nb::make_tuple(nb::bytes(json.data(), json.size()), nb::bytes(text.data(), text.size()));
+      },
+      "a"_a, "b"_a, "exact"_a, "map"_a.none());
+}
+
+}  // namespace traindiff

@@ -1,0 +1,93 @@
+#include "record/recorder.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+
+#include <string>
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace traindiff {
+namespace {
+
+// Python's strings can hold lone surrogates, which have no UTF-8 form.
+std::string to_utf8(nb::handle text) {
+  Py_ssize_t size = 0;
+  if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
+  PyErr_Clear();
+  const auto escaped = nb::cast<nb::bytes>(nb::str(text).attr("encode")("utf-8", "backslashreplace"));
+  return {escaped.c_str(), escaped.size()};
+}
+
+Value to_value(nb::handle object) {
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
+  if (int64_t integer = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, integer)) return integer;
+  return to_utf8(object);
+}
+
+Attributes to_attributes(nb::handle dictionary) {
+  Attributes attributes;
+  if (dictionary.is_none()) return attributes;
+  for (const auto [key, value] : nb::cast<nb::dict>(dictionary)) attributes.emplace(to_utf8(key), to_value(value));
+  return attributes;
+}
+
+void bind_enums(nb::module_& module) {
+  nb::enum_<Kind> kinds(module, "Kind");
+  for (int number = 1; number <= static_cast<int>(kLastKind); ++number) {
+    const auto kind = static_cast<Kind>(number);
+    kinds.value(std::string(kind_name(kind)).c_str(), kind);
+  }
+  nb::enum_<Closing::Reason>(module, "Reason")
+      .value("finished", Closing::Reason::finished)
+      .value("stopped", Closing::Reason::stopped)
+      .value("interrupted", Closing::Reason::interrupted)
+      .value("exception", Closing::Reason::exception)
+      .value("recorder_failed", Closing::Reason::recorder_failed);
+}
+
+}  // namespace
+
+void bind_recorder(nb::module_& module) {
+  bind_enums(module);
+  module.def("prepare_folder", &prepare_folder, "folder"_a, "force"_a);
+  nb::class_<Recorder>(module, "Recorder")
+      .def(
+          "__init__",
+          [](Recorder* self, const std::filesystem::path& folder, nb::handle steps) {
+            new (self)
+                Recorder(folder, steps.is_none() ? std::nullopt : std::optional(parse_step_range(to_utf8(steps))));
+          },
+          "folder"_a, "steps"_a.none())
+      .def("describe",
+           [](Recorder& self, int64_t rank, int64_t world_size, int64_t started_ns, nb::handle attributes) {
+             self.describe({rank, world_size, started_ns, to_attributes(attributes)});
+           })
+      .def_prop_ro("step", &Recorder::step)
+      .def_prop_ro("detailed", &Recorder::detailed)
+      .def_prop_ro("updated", &Recorder::updated)
+      .def_prop_ro("started", &Recorder::started)
+      .def_prop_ro("pending", &Recorder::pending)
+      .def(
+          "add",
+          [](Recorder& self, Kind kind, nb::handle name, nb::handle slot, uint32_t call, uint32_t micro_batch,
+             nb::handle attributes, std::shared_ptr<Fingerprint> tensor) {
+            return self.add({kind, to_utf8(name), to_utf8(slot), call, micro_batch, to_attributes(attributes)},
+                            std::move(tensor));
+          },
+          "kind"_a, "name"_a, "slot"_a, "call"_a, "micro_batch"_a, "attributes"_a.none(), "tensor"_a.none())
+      .def("annotate",
+           [](Recorder& self, size_t place, nb::handle attributes) { self.annotate(place, to_attributes(attributes)); })
+      .def("note_new_model", &Recorder::note_new_model)
+      .def("note_update", &Recorder::note_update)
+      .def("flush", &Recorder::flush)
+      .def("next_step", &Recorder::next_step)
+      .def("close",
+           [](Recorder& self, Closing::Reason reason, nb::handle detail) { self.close({reason, to_utf8(detail)}); });
+}
+
+}  // namespace traindiff

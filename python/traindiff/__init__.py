@@ -1,0 +1,6 @@
+"""Record two training runs, and find where they first part."""
+
+from ._api import Report, assert_same, diff, record, watch
+from ._core import __version__
+
+__all__ = ["Report", "__version__", "assert_same", "diff", "record", "watch"]

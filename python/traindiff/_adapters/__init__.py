@@ -1,0 +1,1 @@
+"""One package for each framework: its hooks in, neutral events out."""

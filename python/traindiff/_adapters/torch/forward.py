@@ -1,0 +1,315 @@
+"""Module calls: their batches, inputs and outputs, and the hooks that will see those tensors' gradients."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from types import FrameType
+
+import torch
+from torch.nn import Module
+
+from ..._core import Fingerprint, Kind, Role
+from ..._session import Value
+from ..attributes import scalars
+from . import graph, internals
+from .arguments import input_tensors, tensors_in
+from .guard import guarded
+from .models import Place, join, unwrapped, walk
+from .step import Step
+
+# Past this many calls in a step, a top-level call is recorded as one opaque module. Evaluation gets fewer, since a
+# whole validation set can fall into one step.
+_TRAINING_CALLS = 65536
+_EVALUATION_CALLS = 4096
+
+_Tensors = list[tuple[str, torch.Tensor]]
+
+
+class _Call:
+    __slots__ = (
+        "children", "first_node", "frame", "id", "inputs", "lazy", "module", "name", "opaque", "place", "recomputed",
+        "repeats",
+    )  # fmt: skip
+
+    def __init__(self, module: Module, frame: FrameType, place: Place | None, opaque: bool) -> None:
+        self.module = module
+        self.frame = id(frame)
+        self.place = place
+        self.name = "" if place is None else join(place.model.prefix or "", place.path)
+        self.opaque = opaque  # calls inside it are not recorded
+        self.id = 0  # 0: it is not recorded itself
+        self.repeats = 0  # unrecorded calls of the same module that are running inside it
+        self.recomputed = False
+        self.lazy = False
+        self.first_node = internals.next_sequence_number()
+        self.children: list[int] = []  # where each child's sequence numbers start and end
+        self.inputs: dict[graph.Edge, graph.Source] = {}
+
+
+class Forward:
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._session = step.session
+        self._stack: list[_Call] = []
+        self._thread = 0
+        self._counted_step = -1
+        self._calls = 0
+        self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, Fingerprint]] = {}
+        self._without_graph: dict[str, int] = {}  # a module's call id, or 0 if it had several
+        self.listening = False  # to gradients: only during the backward passes that train
+        self.output_nodes: set[int] = set()
+        self.loss_settings: dict[str, Value] = {}
+
+    def before(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
+        stack = self._stack
+        if stack:
+            if self._thread != threading.get_ident():
+                return
+            while stack and not is_running(stack[-1].frame, frame):  # KeyboardInterrupt skips even always_call hooks
+                stack.pop()
+        if not stack:
+            self._thread = threading.get_ident()
+            self._begin_outermost(module, args, frame)
+        elif stack[-1].opaque or (internals.in_backward() and not stack[-1].recomputed):
+            stack[-1].repeats += stack[-1].module is module
+        else:
+            self._begin_nested(module, args, frame, stack[-1])
+
+    def after(self, module: Module, result: object) -> None:
+        stack = self._stack
+        if not stack or stack[-1].module is not module or self._thread != threading.get_ident():
+            return
+        if stack[-1].repeats:
+            stack[-1].repeats -= 1
+            return
+        call = stack.pop()
+        if call.place is None:
+            return
+        outputs = list(tensors_in(result))
+        if call.recomputed:
+            self._finish_recomputed(call, outputs)
+            return
+        if call.id:
+            self._finish(call, outputs)
+        if stack:
+            stack[-1].children += (call.first_node, internals.next_sequence_number())
+            return
+        self.output_nodes.update(
+            internals.sequence_number(tensor.grad_fn) for _, tensor in outputs if tensor.grad_fn and tensor.numel() > 1
+        )
+        if call.lazy:
+            self._step.record_weights(call.place.model)
+
+    def activation(self, tensor: torch.Tensor, batch_size: int) -> Fingerprint | None:
+        """One module's output is the next one's input, and is read once."""
+        version = internals.version(tensor)
+        seen = self._seen.get(id(tensor))
+        if seen is not None and seen[0]() is tensor and seen[1] == version:
+            return seen[2]
+        fingerprint = self._step.fingerprinter.take(tensor, Role.activation, batch_size)
+        self._remember(tensor, fingerprint)
+        return fingerprint
+
+    def _remember(self, tensor: torch.Tensor, fingerprint: Fingerprint | None) -> None:
+        version = internals.version(tensor)
+        # A parameter can change with no new version, and torch.utils.swap_tensors refuses one with a weak reference.
+        if fingerprint is not None and version is not None and not isinstance(tensor, torch.nn.Parameter):
+            self._seen[id(tensor)] = (weakref.ref(tensor), version, fingerprint)
+
+    def _begin_outermost(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
+        step = self._step
+        if internals.in_backward():
+            self._begin_recomputed(module, args, frame)
+            return
+        inputs = input_tensors(unwrapped(module), args, internals.keyword_arguments(frame))
+        if _is_not_training(inputs):
+            self._stack.append(_Call(module, frame, None, opaque=True))
+            return
+        place = step.models.place(module) or step.models.adopt(module)
+        if place is None:
+            self._note_loss_module(module)
+            return
+
+        gradients = torch.is_grad_enabled()
+        if gradients:
+            step.end_if_updated()
+            step.saw_forward = True
+        else:
+            step.notice_update()
+        self._session.flush_if_large()
+        if step.enter_micro_batch(None if place.path else place.model):
+            self._begin_micro_batch(inputs)
+        step.use(place.model, gradients)
+
+        limit = _TRAINING_CALLS if gradients else _EVALUATION_CALLS
+        opaque = not step.detailed or self._session.options.level == "step" or self._calls >= limit
+        call = _Call(module, frame, place, opaque or internals.is_compiled(module))
+        self._stack.append(call)
+        if step.detailed:
+            step.generators.check_all("before")
+            call.lazy = any(isinstance(each, torch.nn.modules.lazy.LazyModuleMixin) for _, each in walk(module))
+            self._open(call, inputs)
+        if step.detailed or gradients:
+            self._record_batch(call, inputs)
+        if step.detailed:
+            self._record_inputs(call, inputs)
+
+    def _begin_micro_batch(self, inputs: _Tensors) -> None:
+        self._step.batch_size = next((tensor.shape[0] for _, tensor in inputs if _has_rows(tensor)), 0)
+        self._seen.clear()
+        self._without_graph.clear()
+        self.output_nodes.clear()
+        if self._counted_step != self._session.recorder.step:
+            self._counted_step, self._calls = self._session.recorder.step, 0
+
+    def _record_batch(self, call: _Call, inputs: _Tensors) -> None:
+        for slot, tensor in inputs:
+            seen = self._seen.get(id(tensor))
+            if seen is not None and seen[0]() is tensor:
+                continue  # an earlier call of this micro-batch took it or made it
+            if tensor.grad_fn is not None or isinstance(tensor, torch.nn.Parameter):
+                continue
+            fingerprint = self._step.fingerprinter.take(tensor, Role.batch, self._step.batch_size)
+            if fingerprint is not None:
+                self._session.emit(Kind.batch, call.name, slot, None, fingerprint, call.id)
+                # As a module's input it must not get a grid either.
+                self._remember(tensor, fingerprint)
+
+    def _begin_nested(self, module: Module, args: tuple[object, ...], frame: FrameType, parent: _Call) -> None:
+        if parent.recomputed:
+            self._begin_recomputed(module, args, frame)
+            return
+        if parent.place is None:
+            return
+        step = self._step
+        place = step.models.place(module) or step.models.adopt_child(module, parent.place.model)
+        self._note_loss_module(module)
+        if place is None or place[:2] == parent.place[:2]:  # built on the fly, or inside its wrapper
+            parent.repeats += parent.module is module
+            parent.opaque |= place is not None and internals.is_compiled(module)
+            return
+        if place.model not in step.used:
+            step.use(place.model, torch.is_grad_enabled())
+        call = _Call(module, frame, place, internals.is_compiled(module))
+        inputs = input_tensors(unwrapped(module), args, internals.keyword_arguments(frame))
+        self._stack.append(call)
+        step.generators.check("before")
+        self._open(call, inputs)
+        self._record_inputs(call, inputs)
+
+    def _note_loss_module(self, module: Module) -> None:
+        if self._step.detailed and type(module).__name__.endswith("Loss"):
+            self.loss_settings = {**scalars(vars(module)), "@class": type(module).__name__}
+            self.loss_settings.pop("training", None)
+
+    def _open(self, call: _Call, inputs: _Tensors) -> None:
+        module = unwrapped(call.module)
+        self._calls += 1
+        call.id = self._calls
+        attributes = scalars(vars(module))
+        attributes.pop("training", None)
+        attributes["@class"] = type(module).__name__
+        attributes["@depth"] = len(self._stack) - 1
+        attributes["@training"] = module.training
+        attributes["@gradients"] = torch.is_grad_enabled()
+        if call.opaque and internals.children(module):
+            attributes["@opaque"] = True
+        precision = _precision(inputs[0][1].device.type) if inputs else None
+        if precision is not None:
+            attributes["@precision"] = precision
+        self._session.emit(Kind.call, call.name, "", attributes, None, call.id)
+        if not torch.is_grad_enabled():
+            self._without_graph[call.name] = 0 if call.name in self._without_graph else call.id
+
+    def _record_inputs(self, call: _Call, inputs: _Tensors) -> None:
+        self._record_tensors(Kind.input, call, inputs)
+        _note_edges(call, inputs)
+
+    def _record_tensors(self, kind: Kind, call: _Call, tensors: _Tensors) -> None:
+        for slot, tensor in tensors:
+            fingerprint = self.activation(tensor, self._step.batch_size)
+            if fingerprint is not None:
+                self._session.emit(kind, call.name, slot, None, fingerprint, call.id)
+
+    def _finish(self, call: _Call, outputs: _Tensors) -> None:
+        self._step.generators.check("inside")
+        self._record_tensors(Kind.output, call, outputs)
+        operators = graph.operators(self._listen(call, outputs), call.children)
+        self._session.emit(Kind.finish, call.name, "", {"@operators": operators}, None, call.id)
+
+    def _begin_recomputed(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
+        """Activation checkpointing runs a forward again. The reentrant kind builds its graph only now."""
+        wanted = self._step.detailed and self._session.options.level != "step" and self.listening
+        place = self._step.models.place(module) if wanted else None
+        call = _Call(module, frame, place, opaque=not wanted or internals.is_compiled(module))
+        call.recomputed = True
+        self._stack.append(call)
+        if place is not None and unwrapped(module) is module:
+            call.id = self._without_graph.pop(call.name, 0)
+            _note_edges(call, input_tensors(module, args, internals.keyword_arguments(frame)) if call.id else [])
+
+    def _finish_recomputed(self, call: _Call, outputs: _Tensors) -> None:
+        self._record_tensors(Kind.recomputed_output, call, outputs)
+        if call.id:
+            operators = graph.operators(self._listen(call, outputs))
+            self._session.emit(Kind.finish, call.name, "", {"@operators": operators}, None, call.id)
+
+    def _listen(self, call: _Call, outputs: _Tensors) -> list[internals.Node]:
+        tracked = {id(tensor): (slot, tensor) for slot, tensor in reversed(outputs) if tensor.grad_fn is not None}
+        if not tracked:
+            return []
+        origin = (call.name, call.id, self._session.recorder.step, self._step.batch_size)
+        listener = functools.partial(guarded, self._session, self._record_gradient, origin)
+        for slot, tensor in tracked.values():
+            graph.hook_output(tensor, slot, call.first_node, functools.partial(listener, Kind.output_gradient))
+        tensors = [tensor for _, tensor in tracked.values()]
+        return graph.hook_inputs(tensors, call.inputs, call.first_node, functools.partial(listener, Kind.input_gradient))
+
+    def _record_gradient(
+        self, origin: tuple[str, int, int, int], kind: Kind, slot: str, gradient: torch.Tensor, shape: torch.Size
+    ) -> None:
+        name, call, step, batch_size = origin
+        if not self.listening or step != self._session.recorder.step:
+            return
+        if not gradient.is_nested and gradient.shape != shape:
+            with internals.unobserved():
+                gradient = gradient.reshape(shape)
+        fingerprint = self.activation(gradient, batch_size)
+        if fingerprint is not None:
+            self._session.emit(kind, name, slot, None, fingerprint, call)
+
+
+def is_running(frame_id: int, frame: FrameType | None) -> bool:
+    while frame is not None:
+        frame = frame.f_back
+        if id(frame) == frame_id:
+            return True
+    return False
+
+
+def _is_not_training(inputs: _Tensors) -> bool:
+    """Graph capture, shape inference, a transform such as vmap, or preprocessing in a data loader's worker."""
+    return (
+        internals.is_tracing()
+        or torch.utils.data.get_worker_info() is not None
+        or any(tensor.is_meta or internals.is_wrapped(tensor) for _, tensor in inputs)
+    )
+
+
+def _has_rows(tensor: torch.Tensor) -> bool:
+    return not tensor.is_nested and tensor.dim() > 0
+
+
+def _note_edges(call: _Call, inputs: _Tensors) -> None:
+    for slot, tensor in inputs:
+        for edge in graph.edges(tensor):
+            call.inputs.setdefault(edge, graph.Source(slot, tensor.shape))
+
+
+def _precision(device_type: str) -> str | None:
+    """The precision that matrix products may drop to, where the tensors' own types don't show it."""
+    if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+        return str(torch.get_autocast_dtype(device_type)).rpartition(".")[2]
+    return "tf32" if device_type == "cuda" and internals.allows_tf32() else None

@@ -1,0 +1,145 @@
+"""Reads the autograd graph, and hooks it without adding a node: that would change the order of sums."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Callable, NamedTuple, Optional
+
+import torch
+
+from . import internals
+from .internals import Node
+
+# Takes a slot, a gradient, and the shape that the slot's tensor had.
+Listener = Callable[[str, torch.Tensor, torch.Size], None]
+_Gradients = Sequence[Optional[torch.Tensor]]
+
+# Between a model's output and the loss lie a few operators; a sum of losses over time steps has some more.
+_LOSS_NODES = 256
+
+_SUFFIX = re.compile(r"Backward\d*$")
+
+
+class Edge(NamedTuple):
+    node: Node
+    number: int  # which of the node's outputs
+
+
+class Source(NamedTuple):
+    slot: str
+    shape: torch.Size
+
+
+def edges(tensor: torch.Tensor) -> list[Edge]:
+    """Where the tensor's gradient arrives. A view that is changed in place gets its gradient at its base."""
+    node = tensor.grad_fn
+    if node is None or tensor.is_nested:
+        return []
+    found = [Edge(node, tensor.output_nr)]
+    base = internals.view_base(tensor)
+    if (
+        base is not None
+        and base.grad_fn is not None
+        and base.dtype == tensor.dtype
+        and base.numel() == tensor.numel()
+        and base.is_contiguous()
+        and tensor.is_contiguous()
+    ):
+        found.append(Edge(base.grad_fn, base.output_nr))
+    return found
+
+
+def hook_output(tensor: torch.Tensor, slot: str, first_node: int, listener: Listener) -> None:
+    """Listen for the gradient of an output, if the call made it: a tensor passed through has others' gradients too."""
+    own = [edge for edge in edges(tensor) if internals.sequence_number(edge.node) >= first_node]
+    if own:
+        own[-1].node.register_prehook(functools.partial(_on_output, listener, slot, tensor.shape, own[-1].number))
+
+
+def hook_inputs(
+    outputs: Iterable[torch.Tensor], inputs: dict[Edge, Source], first_node: int, listener: Listener
+) -> list[Node]:
+    """Listen on each of the call's nodes that has an edge to an input, and return all its nodes.
+
+    A hook on the input itself would also see what other consumers send back, such as a residual branch.
+    """
+    nodes = []
+    pending = [tensor.grad_fn for tensor in outputs]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen or internals.sequence_number(node) < first_node:
+            continue
+        seen.add(node)
+        following = node.next_functions
+        if not following:
+            continue
+        nodes.append(node)
+        wanted = []
+        for index, edge in enumerate(following):
+            source = inputs.get(edge)
+            if source is None:
+                pending.append(edge[0])
+            else:
+                wanted.append((index, source))
+        if wanted:
+            node.register_hook(functools.partial(_on_inputs, listener, wanted))
+    return nodes
+
+
+def _on_output(listener: Listener, slot: str, shape: torch.Size, number: int, gradients: _Gradients) -> None:
+    gradient = gradients[number]
+    if gradient is not None:
+        listener(slot, gradient, shape)
+
+
+def _on_inputs(listener: Listener, wanted: list[tuple[int, Source]], gradients: _Gradients, _: _Gradients) -> None:
+    for index, source in wanted:
+        gradient = gradients[index]
+        if gradient is not None:
+            listener(source.slot, gradient, source.shape)
+
+
+internals.keep_from_compiler(_on_output, callees_too=True)
+internals.keep_from_compiler(_on_inputs, callees_too=True)
+
+
+def operator_name(node: Node) -> str:
+    return _SUFFIX.sub("", node.name().rpartition("::")[2])
+
+
+def operators(nodes: Iterable[Node], children: Sequence[int] = ()) -> str:
+    """The distinct operators among `nodes`. `children` holds the start and end of each range of numbers to leave out."""
+    own = (node for node in nodes if bisect.bisect_right(children, internals.sequence_number(node)) % 2 == 0)
+    return " ".join(sorted({operator_name(node) for node in own}))
+
+
+def _breadth_first(roots: Iterable[Node], descend: Callable[[Node], bool]) -> Iterator[Node]:
+    pending = collections.deque(node for node in roots if node is not None)
+    seen = set(pending)
+    while pending:
+        node = pending.popleft()
+        yield node
+        for following, _ in node.next_functions if descend(node) else ():
+            if following is not None and following not in seen:
+                seen.add(following)
+                pending.append(following)
+
+
+def loss_nodes(losses: Iterable[torch.Tensor], model_outputs: set[int]) -> list[Node]:
+    """The nodes between the losses and the model's outputs, given by their sequence numbers."""
+
+    def descend(node: Node) -> bool:
+        return internals.sequence_number(node) not in model_outputs and not hasattr(type(node), "_saved_target")
+
+    nodes = zip(range(_LOSS_NODES), _breadth_first((loss.grad_fn for loss in losses), descend))
+    return [node for _, node in nodes if node.next_functions and internals.sequence_number(node) not in model_outputs]
+
+
+def leaves(losses: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    nodes = _breadth_first((loss.grad_fn for loss in losses), lambda _: True)
+    return [node.variable for node in nodes if node.name().endswith("AccumulateGrad")]

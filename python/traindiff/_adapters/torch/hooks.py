@@ -1,0 +1,98 @@
+"""Where PyTorch calls us. Every entry is invisible to torch.compile and passes through one guard.
+
+Hooks are never removed, since that would recompile the user's model. With no open session they do nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import GeneratorType
+from typing import Any, Callable
+
+import torch
+from torch.nn.modules import module as modules
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from . import internals
+from .guard import notify
+from .observer import Observer
+
+_is_compiling = torch.compiler.is_compiling
+
+
+def install() -> None:
+    modules.register_module_forward_pre_hook(_before_module)
+    modules.register_module_forward_hook(_after_module, always_call=True)
+    internals.hide_global_hooks({_before_module, _after_module})
+    register_optimizer_step_pre_hook(_before_optimizer)
+    register_optimizer_step_post_hook(_after_optimizer)
+    _wrap(torch.autograd, "backward", Observer.before_backward, Observer.after_backward)
+    _wrap(torch.autograd, "grad", Observer.before_grad, Observer.after_backward)
+    _wrap(internals.scaler_class(), "scale", None, Observer.after_scale)
+    _wrap(internals.scaler_class(), "update", None, Observer.after_scaler_update)
+    for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):
+        internals.keep_from_compiler(entry)
+
+
+def watch(name: str, tensor: object) -> None:
+    if not _is_compiling():
+        notify(Observer, Observer.watch, name, tensor)
+
+
+def _before_module(module: torch.nn.Module, args: tuple[object, ...]) -> None:
+    if not _is_compiling():
+        notify(Observer, Observer.before_module, module, args, sys._getframe(1))
+
+
+def _after_module(module: torch.nn.Module, _args: tuple[object, ...], result: object) -> None:
+    if not _is_compiling():
+        notify(Observer, Observer.after_module, module, result)
+
+
+def _before_optimizer(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _is_compiling():
+        return None
+    closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+    outermost = notify(Observer, Observer.enter_optimizer, sys._getframe(1))
+    if not outermost:
+        return None
+    if not callable(closure):
+        notify(Observer, Observer.before_update, optimizer)
+        return None
+
+    # The closure runs the step's forward and backward, so the gradients exist only once it has returned.
+    def closure_then_record(*closure_args: object, **closure_kwargs: object) -> object:
+        loss = closure(*closure_args, **closure_kwargs)
+        if not _is_compiling():
+            notify(Observer, Observer.before_update, optimizer)
+        return loss
+
+    internals.keep_from_compiler(closure_then_record)
+    if "closure" in kwargs:
+        return args, {**kwargs, "closure": closure_then_record}
+    return (args[0], closure_then_record, *args[2:]), kwargs
+
+
+def _after_optimizer(optimizer: torch.optim.Optimizer, _args: object, _kwargs: object) -> None:
+    if not _is_compiling():
+        notify(Observer, Observer.after_update, optimizer, sys._getframe(1))
+
+
+def _wrap(owner: object, name: str, before: Callable[..., object] | None, after: Callable[..., object]) -> None:
+    """Call `before(args, kwargs)`, the original, and `after(what before returned, args, result)`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        if _is_compiling():
+            return original(*args, **kwargs)
+        # torch.autograd.grad takes any iterable of inputs, and `model.parameters()` can be read only once.
+        args = tuple(tuple(arg) if isinstance(arg, GeneratorType) and name == "grad" else arg for arg in args)
+        token = None if before is None else notify(Observer, before, args, kwargs)
+        result = original(*args, **kwargs)
+        notify(Observer, after, token, args, result)
+        return result
+
+    internals.keep_from_compiler(wrapper)
+    setattr(owner, name, wrapper)

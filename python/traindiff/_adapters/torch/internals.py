@@ -1,0 +1,176 @@
+"""Every use of a private PyTorch name, each behind a feature test where releases differ."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any, Callable
+
+import torch
+
+_C: Any = torch._C
+
+Node = Any  # of the autograd graph; its classes have no public type
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Run the recorder's own operators where autograd, subclasses and the user's modes don't see them."""
+    with _C.DisableTorchFunction(), _C._DisableTorchDispatch(), torch.no_grad():
+        yield
+
+
+to_capsule = _C._to_dlpack
+
+# Even reading a tensor's shape goes through a subclass's or a mode's __torch_function__.
+without_overrides = _C.DisableTorchFunction
+
+
+def is_wrapped(tensor: torch.Tensor) -> bool:
+    """Whether this stands for a tensor inside a transform or a trace, and has no values of its own."""
+    return bool(
+        _C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._is_functional_tensor(tensor)
+        or isinstance(tensor, torch._subclasses.FakeTensor)
+    )
+
+
+# torch.compile
+
+
+def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool = False) -> None:
+    """Stop TorchDynamo from compiling this function as a frame of its own, without importing TorchDynamo."""
+    frames = _C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        inner = action.SKIP if callees_too else action.DEFAULT
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(action.SKIP, inner))
+    elif callees_too and hasattr(frames, "skip_code_recursive"):
+        frames.skip_code_recursive(function.__code__)
+    else:
+        frames.skip_code(function.__code__)
+
+
+def hide_global_hooks(ours: set[Callable[..., Any]]) -> None:
+    """Keep `torch.compile(module)` from warning of our hooks, while it still warns of the user's."""
+    modules: Any = torch.nn.modules.module
+    if not hasattr(modules, "_has_any_global_hook"):
+        return
+    tables = (
+        modules._global_forward_pre_hooks,
+        modules._global_forward_hooks,
+        modules._global_backward_pre_hooks,
+        modules._global_backward_hooks,
+    )
+    modules._has_any_global_hook = lambda: any(hook not in ours for table in tables for hook in table.values())
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    return (
+        module.__dict__.get("_compiled_call_impl") is not None
+        or "_orig_mod" in module._modules
+        or isinstance(module, torch.jit.ScriptModule)
+    )
+
+
+def is_tracing() -> bool:
+    """Whether a forward is being run to capture a graph, and not to train."""
+    symbolic = sys.modules.get("torch.fx._symbolic_trace")
+    return bool(_C._get_tracing_state() or getattr(symbolic, "_is_fx_tracing_flag", False))
+
+
+# Modules
+
+
+def children(module: torch.nn.Module) -> Mapping[str, torch.nn.Module | None]:
+    return module.__dict__.get("_modules", {})  # type: ignore[no-any-return]
+
+
+def own_parameters(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
+    return module.__dict__.get("_parameters", {})  # type: ignore[no-any-return]
+
+
+def own_buffers(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
+    return module.__dict__.get("_buffers", {})  # type: ignore[no-any-return]
+
+
+def keyword_arguments(caller: FrameType) -> Mapping[str, object]:
+    """The keyword arguments of a module call, from the frame that runs its hooks: global pre-hooks get none."""
+    arguments = caller.f_locals.get("kwargs")
+    return arguments if isinstance(arguments, dict) else {}
+
+
+# Autograd
+
+next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+
+
+def sequence_number(node: Node) -> int:
+    """Nodes are numbered as their thread makes them. Those that accumulate into a leaf have the largest number."""
+    return node._sequence_nr()  # type: ignore[no-any-return]
+
+
+def in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    """Counts in-place changes, except those through `.data` and fused kernels. Inference tensors keep no count."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
+    """The target and the reduction that a built-in loss kept for its backward pass."""
+    raw = getattr(node, "_raw_saved_target", None)
+    # Unpacking through a hook would run the user's code: a checkpointed forward, or a copy back from the host.
+    if raw is None or getattr(raw, "unpack_hook", True) is not None:
+        return None
+    try:
+        target = node._saved_target
+    except RuntimeError:  # freed by an earlier backward, or changed in place: backward itself will say so
+        return None
+    return target, {0: "none", 1: "mean", 2: "sum"}.get(getattr(node, "_saved_reduction", -1), "")
+
+
+# Loss scaling
+
+
+def scaler_class() -> Any:
+    return getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+
+
+def current_scale(scaler: Any) -> torch.Tensor | None:
+    """Unlike `get_scale()`, this does not wait for the device."""
+    return scaler._scale  # type: ignore[no-any-return]
+
+
+# Reading tensors
+
+_functions_intercepted = getattr(_C, "_is_torch_function_mode_enabled", _C._len_torch_function_stack)
+_operators_intercepted = _C._len_torch_dispatch_stack
+
+
+def has_modes() -> bool:
+    """Whether a mode of the user's would see us touch a tensor, even just to read its shape."""
+    return bool(_functions_intercepted() or _operators_intercepted())
+
+
+def local_part(tensor: Any) -> torch.Tensor | None:
+    """What a distributed tensor holds on this rank, or a collective's result, once the user's collective is done."""
+    if hasattr(type(tensor), "trigger_wait"):
+        return tensor.trigger_wait()  # type: ignore[no-any-return]
+    return getattr(tensor, "_local_tensor", None)
+
+
+def allows_tf32() -> bool:
+    """Reading the older flags raises an error once the user has set the newer ones."""
+    backends: Any = torch.backends
+    if hasattr(backends, "fp32_precision"):
+        return "tf32" in (backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision)
+    return bool(backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32)

@@ -1,0 +1,85 @@
+"""The public Python names."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeVar, Union
+
+from . import _core, _startup
+from ._imports import when_imported
+from ._session import LEVELS, Options, Session, sessions
+
+_Path = Union[str, "os.PathLike[str]"]
+_Tensor = TypeVar("_Tensor")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The fields of `traindiff diff --json`. Printing it gives the terminal's text."""
+
+    verdict: str
+    findings: list[dict[str, Any]]
+    notes: list[dict[str, Any]]
+    coverage: dict[str, Any]
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+@contextlib.contextmanager
+def record(folder: _Path, *, level: str = "module", steps: str | None = None, force: bool = False) -> Iterator[None]:
+    """Record the training inside the block. The options are those of `traindiff record`.
+
+    Raises ValueError if `folder` holds an earlier recording and `force` is not set.
+    """
+    if level not in LEVELS:
+        raise ValueError(f"level is {level!r}; choose from {', '.join(LEVELS)}")
+    session = Session(Options(os.path.abspath(folder), level, steps))
+    _core.prepare_folder(session.options.folder, force)
+    sessions.append(session)
+    try:
+        with when_imported("torch", lambda: _startup.install_for(session, "torch")):
+            yield
+    except BaseException as error:
+        session.close_after(error)
+        raise
+    else:
+        if session.open and not session.recorder.started:
+            sys.stderr.write(f"traindiff: nothing was recorded in {os.fspath(folder)}: no model ran in the block\n")
+        session.close_after(None)
+    finally:
+        with contextlib.suppress(ValueError):  # a forked child has dropped it already
+            sessions.remove(session)
+
+
+def watch(name: str, tensor: _Tensor) -> _Tensor:
+    """Add a tensor to the recording under `name`, and return it. Does nothing if the run is not being recorded."""
+    for adapter in _startup.adapters:
+        adapter.watch(name, tensor)
+    return tensor
+
+
+def diff(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> Report:  # noqa: A002
+    """Compare recording `b` with the reference `a`; either may be `RUN@START:END`.
+
+    Raises ValueError if one can't be read.
+    """
+    data, text = _core.diff(a, b, exact, map)
+    fields = json.loads(data)
+    return Report(
+        fields["verdict"], fields["findings"], fields["notes"], fields["coverage"], text.decode(errors="replace")
+    )
+
+
+def assert_same(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> None:  # noqa: A002
+    """Raise AssertionError, with the report, unless the runs are identical or differ only by rounding."""
+    __tracebackhide__ = True
+    report = diff(a, b, exact=exact, map=map)
+    if report.verdict not in ("identical", "rounding"):
+        raise AssertionError(repr(report))

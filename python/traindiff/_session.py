@@ -1,0 +1,149 @@
+"""One recording in one process: what every framework's adapter writes to, and how it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import platform
+import sys
+import time
+from collections.abc import Mapping
+from typing import Callable, Protocol, Union
+
+from . import _core, _status
+from ._core import Fingerprint, Kind, Reason
+
+Value = Union[bool, int, float, str]
+Attributes = Mapping[str, Value]
+
+LEVELS = ("step", "module")
+
+# A step that never ends, such as a long inference job, is written in parts of about this many events.
+_PART_EVENTS = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    folder: str
+    level: str = "module"
+    steps: str | None = None  # "START:END"
+    stop_after: int | None = None
+
+
+class Observer(Protocol):
+    """A framework's side of a session."""
+
+    def settle(self) -> None:
+        """Bring every fingerprint that is still on a device to the host."""
+
+    def conclude(self) -> None:
+        """Record what only the end of the run can show."""
+
+
+class Stop(SystemExit):
+    """Ends the program when `--stop-after` is reached."""
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.recorder = _core.Recorder(options.folder, options.steps)
+        self.observer: Observer | None = None
+        self.open = True
+        self.stopped = False
+        self.micro_batch = 0
+        self._started_ns = time.time_ns()
+        self._late: list[tuple[int, Callable[[], Attributes]]] = []
+
+    def describe(self, framework: str, version: str, rank: int, world_size: int) -> None:
+        """Say who is recording. Only the script's name is kept, since its arguments can hold secrets."""
+        attributes = {
+            "level": self.options.level,
+            "framework": framework,
+            "framework_version": version,
+            "python": platform.python_version(),
+            "traindiff": _core.__version__,
+            "script": os.path.basename(sys.argv[0]) if sys.argv else "",
+        }
+        if self.options.steps is not None:
+            attributes["steps"] = self.options.steps
+        self.recorder.describe(rank, world_size, self._started_ns, attributes)
+
+    def emit(
+        self,
+        kind: Kind,
+        name: str = "",
+        slot: str = "",
+        attributes: Attributes | None = None,
+        tensor: Fingerprint | None = None,
+        call: int = 0,
+    ) -> int:
+        return self.recorder.add(kind, name, slot, call, self.micro_batch, attributes, tensor)
+
+    def annotate_later(self, event: int, read: Callable[[], Attributes]) -> None:
+        """Add attributes to an emitted event once the device's results are on the host."""
+        self._late.append((event, read))
+
+    def flush(self) -> None:
+        self._settle()
+        self.recorder.flush()
+
+    def flush_if_large(self) -> None:
+        if self.recorder.pending >= _PART_EVENTS:
+            self.flush()
+
+    def next_step(self) -> None:
+        self._settle()
+        self.recorder.next_step()
+        self.micro_batch = 0
+        if self.options.stop_after is not None and self.recorder.step >= self.options.stop_after:
+            self.close(Reason.stopped)
+            self.stopped = True
+            raise Stop(0)
+
+    def close(self, reason: Reason, detail: str = "") -> None:
+        if not self.open:
+            return
+        try:
+            if self.observer is not None and reason is Reason.finished:
+                self.observer.conclude()
+            self._settle()
+            self.recorder.close(reason, detail)
+        except Exception as error:
+            self.fail(error)
+        self.open = False
+
+    def close_after(self, error: BaseException | None) -> None:
+        """Close with the reason that fits what ended the program or the block."""
+        if error is None or isinstance(error, SystemExit):
+            self.close(Reason.finished)
+        elif isinstance(error, KeyboardInterrupt):
+            self.close(Reason.interrupted, "SIGINT")
+        else:
+            self.close(Reason.exception, type(error).__name__)
+
+    def fail(self, error: Exception) -> None:
+        """Warn once and stop recording. The training goes on."""
+        if not self.open:
+            return
+        self.open = False
+        detail = f"{type(error).__name__}: {error}"
+        _status.report("failed", detail)
+        with contextlib.suppress(Exception):
+            self.recorder.close(Reason.recorder_failed, detail)
+        with contextlib.suppress(Exception):
+            sys.stderr.write(f"traindiff: recording stopped at step {self.recorder.step}, training goes on. {detail}\n")
+            if os.environ.get("TRAINDIFF_TRACEBACK"):
+                sys.__excepthook__(type(error), error, error.__traceback__)
+
+    def _settle(self) -> None:
+        if self.observer is not None:
+            self.observer.settle()
+        late, self._late = self._late, []
+        for event, read in late:
+            self.recorder.annotate(event, read())
+
+
+# The innermost is the one that records.
+sessions: list[Session] = []

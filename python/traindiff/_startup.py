@@ -1,0 +1,76 @@
+"""Begins the recording that `traindiff record` asked for, and sees that it is closed."""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import os
+import sys
+from types import ModuleType
+
+from ._session import Options, Session, sessions
+
+adapters: list[ModuleType] = []
+
+_command_session: Session | None = None
+
+# A forked child's copies of its parent's sessions: never written to, and never freed, which would close their files.
+_inherited: list[Session] = []
+
+
+def attach(framework: str) -> None:
+    """Called by the start-up hook once the user's code has imported `framework`."""
+    install_for(_command_session or _begin(_options_from_environment()), framework)
+
+
+def install_for(session: Session, framework: str) -> None:
+    """Put the framework's hooks in place, once for the life of the process."""
+    try:
+        adapter = importlib.import_module(f"._adapters.{framework}.hooks", __package__)
+        if adapter not in adapters:
+            adapter.install()
+            adapters.append(adapter)
+    except Exception as error:
+        session.fail(error)
+
+
+def _options_from_environment() -> Options:
+    stop_after = os.environ.get("TRAINDIFF_STOP_AFTER")
+    return Options(
+        folder=os.environ["TRAINDIFF_RECORD"],
+        level=os.environ.get("TRAINDIFF_LEVEL", "module"),
+        steps=os.environ.get("TRAINDIFF_STEPS"),
+        stop_after=int(stop_after) if stop_after else None,
+    )
+
+
+def _begin(options: Options) -> Session:
+    global _command_session  # noqa: PLW0603
+    _command_session = Session(options)
+    sessions.insert(0, _command_session)
+    return _command_session
+
+
+def _close() -> None:
+    if _command_session is not None:
+        # The interpreter keeps the exception that ended the program, and so does a prompt that merely showed one.
+        _command_session.close_after(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def _after_fork() -> None:
+    _inherited.extend(sessions)
+    for session in sessions:
+        session.open = False
+    sessions.clear()
+    if _command_session is None:
+        return
+    session = _begin(_command_session.options)
+    # A child of multiprocessing leaves through os._exit. It runs that module's finalizers but not atexit's, and it
+    # empties their list after this function and before its own after-fork calls.
+    util = sys.modules.get("multiprocessing.util")
+    if util is not None:
+        util.register_after_fork(session, lambda _: util.Finalize(None, _close, exitpriority=0))
+
+
+atexit.register(_close)
+os.register_at_fork(after_in_child=_after_fork)

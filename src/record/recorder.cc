@@ -1,0 +1,78 @@
+#include "record/recorder.h"
+
+#include <utility>
+
+namespace traindiff {
+
+Recorder::Output::Output(const std::filesystem::path& folder, const Header& header)
+    : sink(folder, header.rank), writer(sink, header), guard(sink.descriptor()) {}
+
+Recorder::Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps)
+    : folder_(std::move(folder)), chosen_steps_(detailed_steps) {
+  part_.detailed = wants_detail(0);
+}
+
+bool Recorder::wants_detail(int64_t step) const {
+  return chosen_steps_ ? chosen_steps_->contains(step) : step < detail_end_;
+}
+
+size_t Recorder::add(Event event, std::shared_ptr<const Fingerprint> tensor) {
+  part_.events.push_back(std::move(event));
+  tensors_.push_back(std::move(tensor));
+  return tensors_.size() - 1;
+}
+
+void Recorder::annotate(size_t place, const Attributes& attributes) {
+  Attributes& known = part_.events.at(place).attributes;
+  for (const auto& [key, value] : attributes) known.insert_or_assign(key, value);
+}
+
+void Recorder::note_new_model() {
+  // A step is detailed or brief as a whole, so in one that is under way the window opens with the next.
+  const bool under_way = step_has_frames_ || !part_.events.empty();
+  detail_end_ = part_.index + kDetailedSteps + (under_way ? 1 : 0);
+  if (!under_way) part_.detailed = wants_detail(part_.index);
+}
+
+void Recorder::open() {
+  if (!output_) output_ = std::make_unique<Output>(folder_, header_);
+}
+
+void Recorder::flush() {
+  const bool news = !part_.events.empty() || (step_has_frames_ && part_.complete && !completion_written_);
+  if (!news) return;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    if (!tensors_[i]) continue;
+    Fingerprint& tensor = part_.events[i].tensor.emplace(*tensors_[i]);
+    if (!part_.detailed && tensor.samples.size() > kBriefSamples) tensor.samples.clear();
+  }
+  // Emptied before the write, so that a failed one is not tried again by close().
+  const Step part{part_.index, part_.detailed, part_.complete, std::exchange(part_.events, {})};
+  tensors_.clear();
+  step_has_frames_ = true;
+  completion_written_ = part_.complete;
+  open();
+  output_->writer.write(part);
+}
+
+void Recorder::next_step() {
+  part_.complete = true;
+  flush();
+  ++part_.index;
+  part_.detailed = wants_detail(part_.index);
+  part_.complete = step_has_frames_ = completion_written_ = false;
+}
+
+void Recorder::close(const Closing& closing) {
+  if (closing.reason == Closing::Reason::recorder_failed) {
+    // Fingerprints from a device may never have been filled in.
+    part_.events.clear();
+    tensors_.clear();
+  } else {
+    if (closing.reason == Closing::Reason::finished) part_.complete = true;
+    flush();
+  }
+  if (const auto output = std::move(output_)) output->writer.close(closing);
+}
+
+}  // namespace traindiff

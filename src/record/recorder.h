@@ -1,0 +1,72 @@
+// Collects one process's events into steps, decides which steps get detail, and writes them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "record/termination.h"
+#include "trace/event.h"
+#include "trace/recording.h"
+#include "trace/writer.h"
+
+namespace traindiff {
+
+// Without --steps, this many steps of each newly built model are detailed.
+inline constexpr int64_t kDetailedSteps = 20;
+
+// A brief step keeps a summary of each sample only for batches up to this size, so that it stays near 2 KB.
+inline constexpr size_t kBriefSamples = 64;
+
+// Not thread-safe: the binding relies on Python's lock.
+class Recorder {
+ public:
+  // The file is created by the first flush, so a process that never trains leaves none.
+  Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps);
+
+  void describe(Header header) { header_ = std::move(header); }
+
+  int64_t step() const { return part_.index; }
+  bool detailed() const { return part_.detailed; }
+  bool updated() const { return part_.complete; }
+  bool started() const { return output_ != nullptr || !part_.events.empty(); }
+  size_t pending() const { return part_.events.size(); }
+
+  // `tensor` may be filled in later, until the next flush. Returns the event's place, valid as long.
+  size_t add(Event event, std::shared_ptr<const Fingerprint> tensor);
+  void annotate(size_t place, const Attributes& attributes);
+
+  void note_new_model();
+  void note_update() { part_.complete = true; }
+
+  void flush();
+  void next_step();
+  void close(const Closing& closing);
+
+ private:
+  struct Output {
+    Output(const std::filesystem::path& folder, const Header& header);
+    FileSink sink;
+    Writer writer;
+    TerminationGuard guard;
+  };
+
+  bool wants_detail(int64_t step) const;
+  void open();
+
+  std::filesystem::path folder_;
+  Header header_;
+  std::optional<StepRange> chosen_steps_;
+  int64_t detail_end_ = kDetailedSteps;
+  Step part_;
+  std::vector<std::shared_ptr<const Fingerprint>> tensors_;  // one for each event of part_
+  bool step_has_frames_ = false;
+  bool completion_written_ = false;
+  std::unique_ptr<Output> output_;
+};
+
+}  // namespace traindiff

@@ -58,7 +58,7 @@ enable_testing()
 traindiff_layer(fingerprint hwy::hwy)
 traindiff_layer(trace traindiff_fingerprint traindiff::zstd traindiff::xxhash traindiff::protozero)
 traindiff_layer(record traindiff_trace)
-traindiff_layer(align traindiff_trace)
+traindiff_layer(align traindiff_trace nlohmann_json::nlohmann_json)
 traindiff_layer(diagnose traindiff_align)
 traindiff_layer(report traindiff_diagnose nlohmann_json::nlohmann_json)
 

@@ -1,0 +1,72 @@
+// How far apart two runs' values of one tensor are.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "fingerprint/fingerprint.h"
+
+namespace traindiff {
+
+// One run's value: a fingerprint for each micro-batch, times a factor that takes out a loss scale.
+struct Operand {
+  std::vector<const Fingerprint*> parts;
+  double factor = 1;
+
+  const Fingerprint& front() const { return *parts.front(); }
+};
+
+// For each of a's samples, the place of the same sample among b's. Empty if each run has one micro-batch and
+// they are in the same order.
+using SampleOrder = std::vector<int64_t>;
+
+struct Gap {
+  enum class Fit : uint8_t {
+    grids,      // everything below is known
+    norms,      // other layouts, or a batch: `distance` is only a lower bound
+    shape,      // other numbers of elements: nothing is known
+    unrelated,  // integers against reals, or a value that belongs to a whole micro-batch: not comparable
+  };
+  Fit fit = Fit::unrelated;
+  bool same_bits = false;
+  bool integers = false;
+  bool nonfinite = false;          // either has a NaN or an Inf
+  bool nonfinite_differs = false;  // and their counts differ
+  int64_t count = 0;               // a's elements
+  double norm_a = 0;
+  double norm_b = 0;
+  double distance = 0;  // |b-a|
+
+  // With n = max(|a|, |b|):
+  double error = 0;         // |b-a| / n
+  double median_error = 0;  // the same, if every cell differed as much as the median one
+  double scale = 0;         // s = (b-a).a / |a|^2
+  double rest = 0;          // |b-a-s a| / n
+  double freedom = 0;       // how many independent cells carry a's weight
+  double unit = 0;          // the coarser of the two types' rounding units
+  double underflow = 0;     // the error that float16's smallest step alone can make
+
+  bool measured() const { return fit == Fit::grids || fit == Fit::norms; }
+  double rms() const;
+};
+
+Gap measure(const Operand& a, const Operand& b, const SampleOrder& order = {});
+
+// Two parameter fingerprints, of which b may be of the transposed matrix.
+Gap measure(const Fingerprint& a, const Fingerprint& b, bool transposed = false, double factor_a = 1,
+            double factor_b = 1);
+
+// The gap between two runs' changes of one parameter.
+Gap measure_change(const Fingerprint& a_before, const Fingerprint& a_after, const Fingerprint& b_before,
+                   const Fingerprint& b_after, bool transposed);
+
+int64_t element_count(const Shape& shape);
+
+// Without its axes of size 1.
+Shape squeezed(const Shape& shape);
+
+bool is_zero(const Fingerprint& tensor);
+bool is_finite(const Fingerprint& tensor);
+
+}  // namespace traindiff

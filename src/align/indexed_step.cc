@@ -1,0 +1,192 @@
+#include "align/indexed_step.h"
+
+#include <algorithm>
+#include <sstream>
+#include <unordered_map>
+#include <utility>
+
+#include "fingerprint/algebra.h"
+
+namespace traindiff {
+namespace {
+
+// A gradient can arrive in several terms: one for each use of the tensor, and one for each backward pass.
+void add_gradient(std::vector<Slot>& slots, Event& event, size_t time) {
+  const auto known = std::ranges::find(slots, event.slot, &Slot::name);
+  if (known == slots.end()) {
+    slots.push_back({event.slot, &*event.tensor, time});
+    return;
+  }
+  const Fingerprint& earlier = *known->tensor;
+  const Grid& grid = event.tensor->grid;
+  if (earlier.shape != event.tensor->shape || earlier.role != event.tensor->role ||
+      earlier.grid.samples != grid.samples || earlier.grid.rows != grid.rows || earlier.grid.columns != grid.columns) {
+    return;
+  }
+  add_term(*event.tensor, earlier);
+  *known = {event.slot, &*event.tensor, time};
+}
+
+void add_to_call(Call& call, Event& event, size_t time) {
+  if (event.kind == Kind::finish) {
+    call.operators = " " + text(event.attributes, "@operators").value_or("") + " ";
+    if (call.end == call.begin) call.end = time;
+  }
+  if (!event.tensor) return;
+  if (event.kind == Kind::input) call.inputs.push_back({event.slot, &*event.tensor, time});
+  if (event.kind == Kind::output) call.outputs.push_back({event.slot, &*event.tensor, time});
+  if (event.kind == Kind::input_gradient) add_gradient(call.input_gradients, event, time);
+  if (event.kind == Kind::output_gradient) add_gradient(call.output_gradients, event, time);
+}
+
+bool belongs_to_micro_batch(Kind kind) {
+  return kind == Kind::call || kind == Kind::batch || kind == Kind::target || kind == Kind::loss || kind == Kind::watch;
+}
+
+void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
+  const Fingerprint* tensor = event.tensor ? &*event.tensor : nullptr;
+  switch (event.kind) {
+    case Kind::gradient:
+      if (parameter.applied != nullptr) break;
+      if (parameter.gradients.empty() || parameter.gradients.back().pass != pass) {
+        parameter.gradients.push_back({.pass = pass});
+      }
+      (event.slot == "before" ? parameter.gradients.back().before : parameter.gradients.back().after) = tensor;
+      break;
+    case Kind::state:
+      parameter.state.try_emplace(event.slot, &event);
+      break;
+    case Kind::updated_state:
+      parameter.updated_state.insert_or_assign(event.slot, &event);
+      break;
+    case Kind::updated_weight:
+    case Kind::updated_buffer:
+      parameter.updated = tensor;
+      break;
+    default:
+      break;
+  }
+}
+
+}  // namespace
+
+int64_t MicroBatch::samples() const {
+  for (const Event* event : data) {
+    if (!event->tensor->shape.empty()) return event->tensor->shape.front();
+  }
+  return 0;
+}
+
+bool MicroBatch::reached_by_backward() const {
+  return !losses.empty() ||
+         std::ranges::any_of(calls, [](const Call* call) { return !call->output_gradients.empty(); });
+}
+
+double Parameter::applied_scale() const {
+  const double scale = group == nullptr ? 1 : number(group->attributes, "@scale").value_or(1);
+  return scale > 0 ? scale : 1;
+}
+
+std::vector<std::string> Parameter::names() const {
+  std::vector<std::string> result{std::string(name)};
+  std::istringstream aliases(text(start->attributes, "@aliases").value_or(""));
+  for (std::string alias; aliases >> alias;) result.push_back(alias);
+  return result;
+}
+
+IndexedStep::IndexedStep(Step step) : step_(std::move(step)) {
+  index_forward();
+  index_parameters();
+}
+
+std::vector<const Event*> IndexedStep::all(Kind kind) const {
+  std::vector<const Event*> found;
+  for (const Event& event : step_.events) {
+    if (event.kind == kind) found.push_back(&event);
+  }
+  return found;
+}
+
+void IndexedStep::index_forward() {
+  std::unordered_map<uint32_t, Call*> by_id;
+  std::vector<Call*> open;
+  uint32_t current = 0;
+  bool updated = false;
+  for (Event& event : step_.events) {
+    const size_t time = time_of(event);
+    updated |= event.kind == Kind::total && event.name == "weight";
+    if (!belongs_to_micro_batch(event.kind)) {
+      if (const auto call = by_id.find(event.call); call != by_id.end()) add_to_call(*call->second, event, time);
+      continue;
+    }
+    if (micro_batches.empty() || event.micro_batch != current) {
+      micro_batches.push_back({.trains = !step_.detailed, .after_update = updated, .begin = time});
+      current = event.micro_batch;
+    }
+    MicroBatch& micro_batch = micro_batches.back();
+    if (event.kind == Kind::call) {
+      const double depth = number(event.attributes, "@depth").value_or(0);
+      while (!open.empty() && static_cast<double>(open.size()) > depth) open.pop_back();
+      Call& call = calls_.emplace_back(Call{.name = event.name,
+                                            .attributes = &event.attributes,
+                                            .parent = open.empty() ? nullptr : open.back(),
+                                            .opaque = event.attributes.contains("@opaque"),
+                                            .begin = time,
+                                            .end = time});
+      if (!open.empty()) open.back()->has_children = true;
+      open.push_back(&call);
+      by_id[event.call] = &call;
+      micro_batch.calls.push_back(&call);
+      micro_batch.trains |= number(event.attributes, "@gradients").value_or(0) != 0;
+    } else if (!event.tensor) {
+      continue;
+    } else if (event.kind == Kind::loss) {
+      micro_batch.losses.push_back(&event);
+      micro_batch.trains = true;
+    } else if (event.kind == Kind::watch) {
+      micro_batch.watches.push_back({event.name, &*event.tensor, time});
+    } else {
+      micro_batch.data.push_back(&event);
+    }
+  }
+}
+
+void IndexedStep::index_parameters() {
+  std::unordered_map<std::string_view, Parameter*> by_name;
+  std::unordered_map<std::string, const Event*> groups;
+  for (const Event& event : step_.events) {
+    const auto known = by_name.find(event.name);
+    if ((event.kind == Kind::weight || event.kind == Kind::buffer) && event.tensor) {
+      // Weights are recorded again when a model that was only evaluated starts to train.
+      auto& list = event.kind == Kind::weight ? parameters : buffers;
+      Parameter* parameter = known != by_name.end() ? known->second : &list.emplace_back(Parameter{event.name});
+      parameter->start = &event;
+      by_name[event.name] = parameter;
+    } else if (event.kind == Kind::loss) {
+      backward_passes += event.slot == "0" ? 1 : 0;
+      const double scale = number(event.attributes, "@scale").value_or(1);
+      if (scale > 0) loss_scale = scale;
+    } else if (event.kind == Kind::optimizer) {
+      groups[event.name + "/" + event.slot] = &event;
+      has_optimizer = true;
+      skipped |= number(event.attributes, "@skipped").value_or(0) != 0;
+    } else if (event.kind == Kind::scaler) {
+      has_scaler = true;
+      skipped |= event.slot == "update" && !has_optimizer;
+    } else if (known == by_name.end()) {
+      continue;
+    } else if (event.kind != Kind::applied_gradient) {
+      add_to_parameter(*known->second, event, backward_passes);
+    } else if (known->second->applied == nullptr && groups.contains(event.slot)) {
+      known->second->applied = &event;
+      known->second->group = groups[event.slot];
+    }
+  }
+}
+
+std::string_view owner_of(std::string_view name) {
+  const size_t dot = name.rfind('.');
+  return dot == std::string_view::npos ? std::string_view() : name.substr(0, dot);
+}
+
+}  // namespace traindiff

@@ -1,0 +1,113 @@
+// One run's step, with its events sorted into micro-batches, calls and parameters.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/event.h"
+
+namespace traindiff {
+
+// A "time" is an event's place in its step.
+struct Slot {
+  std::string_view name;
+  const Fingerprint* tensor = nullptr;
+  size_t time = 0;
+};
+
+struct Call {
+  std::string_view name;
+  const Attributes* attributes = nullptr;
+  const Call* parent = nullptr;
+  std::string operators;  // those of its own code, with a space on either side of each
+  bool has_children = false;
+  bool opaque = false;  // it has children whose calls were not recorded
+  size_t begin = 0;
+  size_t end = 0;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<Slot> input_gradients;
+  std::vector<Slot> output_gradients;
+
+  std::string class_name() const { return text(*attributes, "@class").value_or(""); }
+  bool training() const { return number(*attributes, "@training").value_or(1) != 0; }
+  bool is_leaf() const { return !has_children && !opaque; }
+};
+
+struct MicroBatch {
+  bool trains = false;  // some forward of it ran with gradients
+  bool after_update = false;
+  size_t begin = 0;
+  std::vector<const Event*> data;  // its batch, then the loss's targets
+  std::vector<const Call*> calls;  // in the order they began
+  std::vector<const Event*> losses;
+  std::vector<Slot> watches;
+
+  int64_t samples() const;
+  bool reached_by_backward() const;
+};
+
+// A parameter's gradient around one backward pass. Either is null if there was none.
+struct Accumulation {
+  const Fingerprint* before = nullptr;
+  const Fingerprint* after = nullptr;
+  size_t pass = 0;
+};
+
+// A parameter or a buffer.
+struct Parameter {
+  std::string_view name;
+  const Event* start = nullptr;  // never null, and has a tensor
+  const Fingerprint* updated = nullptr;
+  std::vector<Accumulation> gradients;  // up to its update
+  const Event* applied = nullptr;       // null if no optimizer took it
+  const Event* group = nullptr;         // the optimizer's settings for it
+  std::map<std::string_view, const Event*> state;
+  std::map<std::string_view, const Event*> updated_state;
+
+  const Fingerprint& weight() const { return *start->tensor; }
+  const Fingerprint* gradient() const { return gradients.empty() ? nullptr : gradients.back().after; }
+  const Fingerprint* applied_gradient() const {
+    return applied != nullptr && applied->tensor ? &*applied->tensor : nullptr;
+  }
+  double applied_scale() const;  // the loss scale that a fused optimizer has yet to take out of it
+  bool trainable() const { return number(start->attributes, "@trainable").value_or(0) != 0; }
+  std::vector<std::string> names() const;  // with those of its ties
+};
+
+class IndexedStep {
+ public:
+  explicit IndexedStep(Step step);
+  IndexedStep(const IndexedStep&) = delete;
+  IndexedStep& operator=(const IndexedStep&) = delete;
+
+  const Step& step() const { return step_; }
+  size_t time_of(const Event& event) const { return static_cast<size_t>(&event - step_.events.data()); }
+  std::vector<const Event*> all(Kind kind) const;
+
+  std::vector<MicroBatch> micro_batches;
+  std::deque<Parameter> parameters;  // in the model's order
+  std::deque<Parameter> buffers;
+  size_t backward_passes = 0;
+  double loss_scale = 1;
+  bool has_scaler = false;
+  bool has_optimizer = false;  // one stepped
+  bool skipped = false;        // a loss scaler left the update out
+
+ private:
+  void index_forward();
+  void index_parameters();
+
+  Step step_;
+  std::deque<Call> calls_;
+};
+
+// "layers.0" for "layers.0.weight"; empty for a name with no dot.
+std::string_view owner_of(std::string_view name);
+
+}  // namespace traindiff

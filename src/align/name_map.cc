@@ -1,0 +1,156 @@
+#include "align/name_map.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <iterator>
+#include <nlohmann/json.hpp>
+
+#include "trace/reader.h"
+
+namespace traindiff {
+namespace {
+
+constexpr size_t kLargestMap = size_t{16} << 20;
+
+std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find_first_of(separators), text.size());
+    if (end > 0) parts.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return parts;
+}
+
+// Windows editors add a byte order mark, and PowerShell writes UTF-16.
+std::string to_utf8(std::string_view bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
+  const bool little = bytes.starts_with("\xFF\xFE");
+  if (!little && !bytes.starts_with("\xFE\xFF")) return std::string(bytes);
+  std::string result;
+  for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
+    const unsigned unit = static_cast<unsigned char>(bytes[little ? i : i + 1]) +
+                          (256U * static_cast<unsigned char>(bytes[little ? i + 1 : i]));
+    if (unit >= 0x800) result += static_cast<char>(0xE0 | (unit >> 12));
+    if (unit >= 0x80) result += static_cast<char>(unit >= 0x800 ? 0x80 | ((unit >> 6) & 0x3F) : 0xC0 | (unit >> 6));
+    result += static_cast<char>(unit >= 0x80 ? 0x80 | (unit & 0x3F) : unit);
+  }
+  return result;
+}
+
+std::vector<NameMap::Entry> parse_json(const std::string& text, const std::string& source) {
+  std::vector<NameMap::Entry> entries;
+  using Json = nlohmann::json;
+  // Read as it streams by: this refuses nesting at once, and sees a key that is given twice.
+  const auto take = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (depth == 0) return true;
+    if (event == Json::parse_event_t::key) {
+      entries.push_back({value.get<std::string>(), ""});
+    } else if (event == Json::parse_event_t::value && value.is_string()) {
+      entries.back().b = value.get<std::string>();
+    } else {
+      throw InputError(
+          fmt::format(R"({}: "{}" must map to a name, as in {{"encoder": "enc"}})", source, entries.back().a));
+    }
+    return true;
+  };
+  try {
+    [[maybe_unused]] const Json whole = Json::parse(text, take, true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    throw InputError(fmt::format("{} is not valid JSON: {}", source, error.what()));
+  }
+  return entries;
+}
+
+std::vector<NameMap::Entry> parse_lines(std::string text, const std::string& source) {
+  for (const std::string_view separator : {"->", "=>", "\u2192", "\u00A0", "\u3000", "\uFF0C", "\uFF1A", "\uFF1D"}) {
+    for (size_t at = 0; (at = text.find(separator, at)) != std::string::npos;)
+      text.replace(at, separator.size(), separator.size(), ' ');
+  }
+  std::vector<NameMap::Entry> entries;
+  for (const std::string_view line : split(text, "\r\n")) {
+    const auto names = split(line.substr(0, line.find('#')), " \t=,;:|\"'");
+    if (names.empty()) continue;
+    if (names.size() != 2) {
+      throw InputError(
+          fmt::format("{}: \"{:.80}\" is not a pair; write each line as `name in A = name in B`", source, line));
+    }
+    entries.push_back({std::string(names[0]), std::string(names[1])});
+  }
+  return entries;
+}
+
+}  // namespace
+
+NameMap NameMap::read(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream || std::filesystem::is_directory(file)) {
+    throw InputError(
+        fmt::format("--map: can't read {}; give a file with lines of `name in A = name in B`", file.string()));
+  }
+  std::string bytes;
+  std::array<char, 4096> block{};
+  while (stream.read(block.data(), block.size()).gcount() > 0) {
+    bytes.append(block.data(), static_cast<size_t>(stream.gcount()));
+    if (bytes.size() > kLargestMap)
+      throw InputError(fmt::format("--map: {} is over the limit of 16 MiB", file.string()));
+  }
+  return parse(bytes, file.string());
+}
+
+NameMap NameMap::parse(std::string_view text, const std::string& source) {
+  const std::string content = to_utf8(text);
+  const size_t first = content.find_first_not_of(" \t\r\n");
+  NameMap map;
+  map.entries_ =
+      first != std::string::npos && content[first] == '{' ? parse_json(content, source) : parse_lines(content, source);
+  if (map.entries_.empty()) throw InputError(fmt::format("{} has no pairs; write `name in A = name in B`", source));
+  std::ranges::stable_sort(map.entries_, [](const Entry& x, const Entry& y) {
+    return std::pair(x.a.size(), std::string_view(x.a)) > std::pair(y.a.size(), std::string_view(y.a));
+  });
+  for (size_t i = 0; i < map.entries_.size(); ++i) {
+    const Entry& entry = map.entries_[i];
+    if (std::ranges::count(entry.a, '*') != std::ranges::count(entry.b, '*')) {
+      throw InputError(fmt::format("{}: {} and {} need the same number of *", source, entry.a, entry.b));
+    }
+    if (i > 0 && map.entries_[i - 1].a == entry.a && map.entries_[i - 1].b != entry.b) {
+      throw InputError(
+          fmt::format("{}: {} is mapped to both {} and {}; keep one", source, entry.a, map.entries_[i - 1].b, entry.b));
+    }
+  }
+  return map;
+}
+
+std::optional<std::string> apply(const NameMap::Entry& entry, std::string_view name) {
+  const auto pattern = split(entry.a, ".");
+  const auto parts = split(name, ".");
+  if (pattern.size() > parts.size()) return std::nullopt;
+  std::vector<std::string_view> captured;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    if (pattern[i] == "*") {
+      captured.push_back(parts[i]);
+    } else if (pattern[i] != parts[i]) {
+      return std::nullopt;
+    }
+  }
+  std::vector<std::string_view> result = split(entry.b, ".");
+  size_t next = 0;
+  for (std::string_view& part : result) {
+    if (part == "*" && next < captured.size()) part = captured[next++];
+  }
+  result.insert(result.end(), parts.begin() + static_cast<ptrdiff_t>(pattern.size()), parts.end());
+  return fmt::format("{}", fmt::join(result, "."));
+}
+
+std::optional<std::string> NameMap::translate(std::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (auto translated = traindiff::apply(entry, name)) return translated;
+  }
+  return std::nullopt;
+}
+
+}  // namespace traindiff

@@ -1,0 +1,36 @@
+// The user's own pairs of names, from --map.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace traindiff {
+
+class NameMap {
+ public:
+  struct Entry {
+    std::string a;  // a parameter or a module; each "*" stands for one part of a dotted name
+    std::string b;
+  };
+
+  NameMap() = default;
+
+  // A JSON object, or one pair on each line. Throws InputError.
+  static NameMap read(const std::filesystem::path& file);
+  static NameMap parse(std::string_view text, const std::string& source);
+
+  // B's name for one of A's, by the longest entry that fits it or a module above it.
+  std::optional<std::string> translate(std::string_view name) const;
+
+  const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+std::optional<std::string> apply(const NameMap::Entry& entry, std::string_view name);
+
+}  // namespace traindiff

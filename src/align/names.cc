@@ -1,0 +1,243 @@
+#include "align/names.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "align/gap.h"
+
+namespace traindiff {
+namespace {
+
+using List = std::vector<const Parameter*>;
+
+// Copies of one tensor differ by at most a cast to bfloat16; unrelated ones by about 1.4.
+constexpr double kSameContent = 0.02;
+
+// Name to the time and class of its first call.
+using FirstCalls = std::unordered_map<std::string_view, const Call*>;
+
+FirstCalls first_calls(const IndexedStep& step) {
+  FirstCalls calls;
+  for (const MicroBatch& micro_batch : step.micro_batches) {
+    for (const Call* call : micro_batch.calls) calls.try_emplace(call->name, call);
+  }
+  return calls;
+}
+
+// The call of the nearest module above a parameter.
+const Call* host(const FirstCalls& calls, std::string_view name) {
+  do {
+    name = owner_of(name);
+    if (const auto found = calls.find(name); found != calls.end()) return found->second;
+  } while (!name.empty());
+  return nullptr;
+}
+
+List in_call_order(const std::deque<Parameter>& parameters, const FirstCalls& calls, bool use_calls) {
+  List list;
+  for (const Parameter& parameter : parameters) list.push_back(&parameter);
+  if (!use_calls) return list;
+  std::ranges::stable_sort(list, {}, [&](const Parameter* parameter) {
+    const Call* call = host(calls, parameter->name);
+    return call == nullptr ? std::numeric_limits<size_t>::max() : call->begin;
+  });
+  return list;
+}
+
+bool is_constant(const Parameter& parameter) {
+  return parameter.weight().statistics.min == parameter.weight().statistics.max;
+}
+
+bool same_shape(const Parameter& a, const Parameter& b) {
+  return squeezed(a.weight().shape) == squeezed(b.weight().shape);
+}
+
+bool same_content(const Parameter& a, const Parameter& b, bool transposed) {
+  const Shape& x = a.weight().shape;
+  const Shape& y = b.weight().shape;
+  if (transposed ? x.size() != 2 || y != Shape{x[1], x[0]} : !same_shape(a, b)) return false;
+  const double spread = a.weight().statistics.max - a.weight().statistics.min;
+  if (is_constant(a) || std::abs(a.weight().statistics.max - b.weight().statistics.max) > kSameContent * spread)
+    return false;
+  const Gap gap = measure(a.weight(), b.weight(), transposed);
+  return gap.fit == Gap::Fit::grids && gap.error < kSameContent;
+}
+
+std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+class Matcher {
+ public:
+  Matcher(const FirstCalls& calls_a, const FirstCalls& calls_b, List a, List b, Names& names)
+      : calls_a_(calls_a), calls_b_(calls_b), a_(std::move(a)), b_(std::move(b)), names_(names) {}
+
+  void by_map(const NameMap& map) {
+    by_name([&](std::string_view name) { return map.translate(name); });
+  }
+
+  void by_same_name() {
+    by_name([](std::string_view name) { return std::optional<std::string>(name); });
+  }
+
+  bool same_names_left() const {
+    const auto names = [](const List& list) {
+      std::set<std::string_view> result;
+      for (const Parameter* parameter : list) result.insert(parameter->name);
+      return result;
+    };
+    return names(a_) == names(b_);
+  }
+
+  void by_content() {
+    take_if([](const Parameter& x, const Parameter& y) { return x.name == y.name && same_content(x, y, false); });
+    take_if([&](const Parameter& x, const Parameter& y) { return same_content(x, y, false) || is_transposed(x, y); });
+  }
+
+  // A bias or a buffer follows the module that its sibling was paired with.
+  void by_sibling() {
+    std::unordered_map<std::string_view, std::string_view> owners;
+    for (const auto& [name, partner] : names_.parameters) owners.try_emplace(owner_of(name), owner_of(partner.name));
+    take_if([&](const Parameter& x, const Parameter& y) {
+      const auto owner = owners.find(owner_of(x.name));
+      return owner != owners.end() && owner->second == owner_of(y.name) && last_part(x.name) == last_part(y.name);
+    });
+  }
+
+  // Only where it leaves no doubt: what is left of both runs is the same sequence of shapes.
+  void by_order() {
+    const auto fits = [](const Parameter* x, const Parameter* y) { return same_shape(*x, *y); };
+    if (!same_names_left() && std::ranges::equal(a_, b_, fits)) take_if(same_shape);
+  }
+
+  void by_shape_and_last_part() {
+    take_if([](const Parameter& x, const Parameter& y) {
+      return same_shape(x, y) && last_part(x.name) == last_part(y.name);
+    });
+  }
+
+ private:
+  // A layer that keeps its matrix the other way round is of another class. In one class, a transpose is a fault.
+  bool is_transposed(const Parameter& x, const Parameter& y) const {
+    const Call* call_a = host(calls_a_, x.name);
+    const Call* call_b = host(calls_b_, y.name);
+    const bool one_class =
+        call_a != nullptr && call_b != nullptr && call_a->is_leaf() && call_a->class_name() == call_b->class_name();
+    return !one_class && !same_content(x, y, false) && same_content(x, y, true);
+  }
+
+  void join(const Parameter*& x, const Parameter*& y) {
+    names_.parameters[std::string(x->name)] = {std::string(y->name), is_transposed(*x, *y)};
+    names_.renamed |= x->name != y->name;
+    x = y = nullptr;
+  }
+
+  void tidy() {
+    std::erase(a_, nullptr);
+    std::erase(b_, nullptr);
+  }
+
+  template <typename Translate>
+  void by_name(Translate translate) {
+    std::unordered_map<std::string, const Parameter**> places;
+    for (const Parameter*& y : b_) places[std::string(y->name)] = &y;
+    for (const Parameter*& x : a_) {
+      const auto name = translate(x->name);
+      const auto place = name ? places.find(*name) : places.end();
+      if (place != places.end() && *place->second != nullptr) join(x, *place->second);
+    }
+    tidy();
+  }
+
+  template <typename Predicate>
+  void take_if(Predicate fits) {
+    for (const Parameter*& x : a_) {
+      const auto y =
+          std::ranges::find_if(b_, [&](const Parameter* other) { return other != nullptr && fits(*x, *other); });
+      if (y != b_.end()) join(x, *y);
+    }
+    tidy();
+  }
+
+  const FirstCalls& calls_a_;
+  const FirstCalls& calls_b_;
+  List a_;
+  List b_;
+  Names& names_;
+};
+
+// Modules pair if they hold the same parameters. Where several nested ones do, the innermost pair first.
+void pair_modules(const IndexedStep& a, const IndexedStep& b, const FirstCalls& calls_a, const FirstCalls& calls_b,
+                  Names& names) {
+  std::unordered_map<std::string_view, std::string_view> to_a;
+  for (const auto& [name, partner] : names.parameters) to_a[partner.name] = name;
+  using Held = std::map<std::set<std::string_view>, std::vector<std::string>>;
+  const auto modules_by_content = [&](const IndexedStep& step, const FirstCalls& calls, bool is_b) {
+    std::map<std::string, std::set<std::string_view>> held;
+    for (const Parameter& parameter : step.parameters) {
+      if (is_b ? !to_a.contains(parameter.name) : !names.parameters.contains(parameter.name)) continue;
+      for (const std::string& alias : parameter.names()) {
+        for (std::string_view module = alias; !module.empty();) {
+          module = owner_of(module);
+          if (calls.contains(module)) held[std::string(module)].insert(is_b ? to_a[parameter.name] : parameter.name);
+        }
+      }
+    }
+    Held result;
+    for (const auto& [module, parameters] : held) result[parameters].push_back(module);
+    for (auto& [parameters, modules] : result) {
+      std::ranges::sort(modules, {}, [&](const std::string& module) { return calls.at(module)->end; });
+    }
+    return result;
+  };
+  const Held held_b = modules_by_content(b, calls_b, true);
+  for (const auto& [parameters, modules_a] : modules_by_content(a, calls_a, false)) {
+    const auto modules_b = held_b.find(parameters);
+    if (modules_b == held_b.end()) continue;
+    for (size_t i = 0; i < modules_a.size() && i < modules_b->second.size(); ++i) {
+      // An opaque module stands for everything in it, so its partner is the outermost.
+      const bool opaque = calls_a.at(modules_a[i])->opaque || calls_b.at(modules_b->second[i])->opaque;
+      names.modules[opaque ? modules_b->second.back() : modules_b->second[i]] =
+          opaque ? modules_a.back() : modules_a[i];
+    }
+  }
+}
+
+bool shows_calls(const FirstCalls& calls) {
+  return !calls.empty() && std::ranges::none_of(calls, [](const auto& entry) { return entry.second->opaque; });
+}
+
+}  // namespace
+
+Names pair_names(const IndexedStep& a, const IndexedStep& b, const NameMap& map) {
+  const FirstCalls calls_a = first_calls(a);
+  const FirstCalls calls_b = first_calls(b);
+  const bool use_calls = shows_calls(calls_a) && shows_calls(calls_b);
+  Names names;
+  for (const auto member : {&IndexedStep::parameters, &IndexedStep::buffers}) {
+    Matcher matcher(calls_a, calls_b, in_call_order(a.*member, calls_a, use_calls),
+                    in_call_order(b.*member, calls_b, use_calls), names);
+    matcher.by_map(map);
+    // One more layer in a Sequential shifts every later number, so equal names count only if all are equal.
+    if (!matcher.same_names_left() || names.renamed) {
+      matcher.by_content();
+      matcher.by_sibling();
+      matcher.by_order();
+    }
+    matcher.by_same_name();
+    matcher.by_shape_and_last_part();
+  }
+  if (names.renamed) pair_modules(a, b, calls_a, calls_b, names);
+  for (const auto& [name, call] : calls_a) {
+    if (const auto mapped = map.translate(name); mapped && calls_b.contains(*mapped)) names.modules[*mapped] = name;
+  }
+  // The roots pair whatever they hold.
+  if (calls_a.contains("") && calls_b.contains("") && !names.modules.contains("") &&
+      std::ranges::none_of(names.modules, [](const auto& entry) { return entry.second.empty(); })) {
+    names.modules[""] = "";
+  }
+  return names;
+}
+
+}  // namespace traindiff

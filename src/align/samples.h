@@ -1,0 +1,13 @@
+// Pairs two runs' micro-batches, and the samples in them, by their data.
+#pragma once
+
+#include <vector>
+
+#include "align/step_pair.h"
+
+namespace traindiff {
+
+// Fills in each pair's micro-batches, order and data. Evaluation that only one run did is left out.
+std::vector<PassPair> pair_micro_batches(const IndexedStep& a, const IndexedStep& b);
+
+}  // namespace traindiff

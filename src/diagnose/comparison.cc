@@ -1,0 +1,198 @@
+#include "diagnose/comparison.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "diagnose/wording.h"
+#include "trace/reader.h"
+#include "trace/step_summary.h"
+
+namespace traindiff {
+namespace {
+
+// A step counts as judged while a fault of this size would show, or one not much larger than in the first step.
+constexpr double kUsefulResolution = 0.01;
+constexpr double kResolutionGrowth = 2;
+// Past this an unrelated tensor would pass.
+constexpr double kNoResolution = 1.2;
+
+// With less of either model paired, agreement says little.
+constexpr double kFewestPaired = 0.5;
+
+void check_map(const NameMap& map, const IndexedStep& a, const IndexedStep& b) {
+  const auto names = [](const IndexedStep& step) {
+    std::set<std::string_view> all;
+    for (const Event& event : step.step().events) {
+      if (event.kind == Kind::weight || event.kind == Kind::buffer || event.kind == Kind::call) all.insert(event.name);
+    }
+    return all;
+  };
+  const std::set<std::string_view> names_a = names(a);
+  const std::set<std::string_view> names_b = names(b);
+  const auto fits = [&](const NameMap::Entry& entry) {
+    return std::ranges::any_of(names_a, [&](std::string_view name) {
+      const auto translated = traindiff::apply(entry, name);
+      return translated && names_b.contains(*translated);
+    });
+  };
+  if (!map.entries().empty() && std::ranges::none_of(map.entries(), fits)) {
+    throw InputError(
+        fmt::format("--map: no pair in it fits these runs, not even {} = {}. A's name goes first; `traindiff show RUN "
+                    "--tensor NAME` suggests names",
+                    map.entries().front().a, map.entries().front().b));
+  }
+}
+
+double paired_share(const StepPair& step) {
+  double paired = 0;
+  for (const ParameterPair& pair : step.parameters) paired += static_cast<double>(pair.weight.count);
+  double unpaired = 0;
+  for (const auto* list : {&step.only_a, &step.only_b}) {
+    double count = 0;
+    for (const Parameter* parameter : *list) count += static_cast<double>(element_count(parameter->weight().shape));
+    unpaired = std::max(unpaired, count);
+  }
+  return unpaired == 0 ? 1 : paired / (paired + unpaired);
+}
+
+}  // namespace
+
+Finding reason(std::string summary, std::string fix) {
+  return {.cause = "coverage", .summary = std::move(summary), .fix = std::move(fix)};
+}
+
+const Names& Comparison::names_for(const IndexedStep& a, const IndexedStep& b) {
+  // Content pairs weights best before they have drifted, so a pairing is kept for as long as the models are.
+  std::string key;
+  for (const IndexedStep* step : {&a, &b}) {
+    for (const Parameter& parameter : step->parameters) key.append(parameter.name).push_back('\n');
+    key.append(step->micro_batches.empty() || step->micro_batches.front().calls.size() < 2 ? "opaque\n" : "\n");
+  }
+  auto known = names_.find(key);
+  if (known == names_.end()) known = names_.emplace(key, pair_names(a, b, map_)).first;
+  return known->second;
+}
+
+void Comparison::add(Step a, Step b) {
+  const IndexedStep indexed_a(std::move(a));
+  const IndexedStep indexed_b(std::move(b));
+  const bool detailed = indexed_a.step().detailed && indexed_b.step().detailed;
+  if (detailed && !std::exchange(map_checked_, true)) check_map(map_, indexed_a, indexed_b);
+  const StepPair step =
+      pair_step(coverage_.steps++, indexed_a, indexed_b, detailed ? names_for(indexed_a, indexed_b) : Names());
+  if (detailed && !std::exchange(any_detail_, true)) paired_share_ = paired_share(step);
+  tally_.add(step);
+  Inquiry inquiry(step, options_, ledger_);
+  apply_rules(inquiry);
+  if (detailed) note_resolution(inquiry);
+}
+
+void Comparison::apply_rules(Inquiry& inquiry) {
+  const bool detailed = inquiry.step.detailed();
+  if (detailed) judge_structure(inquiry);
+  weights_.judge(inquiry);
+  data_.judge(inquiry);
+  if (detailed) {
+    forward_.judge(inquiry, /*after_update=*/false);
+    data_.note_forward_error(inquiry.forward.error);
+    judge_buffers(inquiry);
+    settings_.judge(inquiry);
+  }
+  const bool forward_agrees = !inquiry.faulted;
+  judge_scaler(inquiry);
+  if (detailed) {
+    judge_recomputation(inquiry);
+    judge_unreached(inquiry);
+    judge_loss(inquiry);
+    judge_accumulation(inquiry);
+    judge_backward(inquiry);
+    judge_clipping(inquiry);
+    updates_.judge(inquiry);
+    if (forward_agrees) forward_.judge(inquiry, /*after_update=*/true);
+  }
+  curves_.judge(inquiry);
+}
+
+void Comparison::note_resolution(const Inquiry& inquiry) {
+  const int64_t index = inquiry.step.index;
+  const auto loss_a = step_loss(inquiry.step.a.step());
+  const auto loss_b = step_loss(inquiry.step.b.step());
+  const bool both_lost = loss_a && loss_b && !std::isfinite(*loss_a) && !std::isfinite(*loss_b);
+  if (both_lost) {
+    Finding note = inquiry.finding("nonfinite.origin", Phase::loss);
+    note.summary = "The loss is not finite in either run.";
+    ledger_.note(note);
+  }
+  low_precision_ |= inquiry.forward.low_precision();
+  if (blurred_from_ || !inquiry.resolution) return;
+  const double resolution = *inquiry.resolution;
+  if (!first_resolution_) first_resolution_ = resolution;
+  const double limit = std::min(kNoResolution, std::max(kUsefulResolution, kResolutionGrowth * *first_resolution_));
+  if (resolution > limit || (both_lost && tally_.first_difference)) {
+    blurred_from_ = index;
+    return;
+  }
+  coverage_.judged_steps = {coverage_.judged_steps ? coverage_.judged_steps->first : index, index};
+  coverage_.resolution = std::max(coverage_.resolution.value_or(0), resolution);
+}
+
+std::optional<std::string> Comparison::why_inconclusive() const {
+  if (tally_.results == 0) return "No output, loss or gradient could be paired.";
+  if (paired_share_ < kFewestPaired)
+    return fmt::format("Only {:.0f}% of the parameters could be paired.", 100 * paired_share_);
+  if (!tally_.first_difference || coverage_.judged_steps) return std::nullopt;
+  return any_detail_ ? "The weights had drifted too far apart, before the first step with detail, to tell a fault from "
+                       "rounding."
+                     : "The runs differ, and have no step with detail in common.";
+}
+
+Report Comparison::finish() {
+  data_.finish(ledger_);
+  Report report{.findings = ledger_.findings(), .notes = ledger_.notes(), .coverage = coverage_};
+  report.coverage.compared = tally_.compared;
+  report.coverage.only_a = tally_.only_a;
+  report.coverage.only_b = tally_.only_b;
+  if (report.findings.empty() && options_.exact && tally_.first_difference)
+    report.findings.push_back(*tally_.first_difference);
+  if (!report.findings.empty()) {
+    report.verdict = Verdict::diverged;
+    // What was harmless until a fault was found is not worth the reader's time beside it.
+    std::erase_if(report.notes, [&](const Finding& note) {
+      return std::ranges::any_of(report.findings,
+                                 [&](const Finding& finding) { return finding.cause == note.cause; }) ||
+             note.step > report.findings.front().step;
+    });
+    return report;
+  }
+  if (const auto why = why_inconclusive()) {
+    report.verdict = Verdict::inconclusive;
+    const bool unpaired = tally_.results == 0 || paired_share_ < kFewestPaired;
+    report.notes.insert(
+        report.notes.begin(),
+        reason(*why, unpaired
+                         ? "check that these are runs of one model, and pair its names with --map."
+                         : "record both runs from the same weights, with --steps set to the first steps after that."));
+    return report;
+  }
+  report.verdict = tally_.first_difference ? Verdict::rounding : Verdict::identical;
+  if (report.verdict == Verdict::identical || !coverage_.judged_steps) return report;
+  if (coverage_.judged_steps->second + 1 < coverage_.steps) {
+    Finding note =
+        reason(fmt::format("From this step on, {}. The data, the settings and sudden jumps were still checked.",
+                           blurred_from_ ? "rounding has moved the weights too far apart to see a small fault"
+                                         : "no tensors were recorded"),
+               "");
+    note.step = blurred_from_.value_or(coverage_.judged_steps->second + 1);
+    report.notes.push_back(note);
+  }
+  if (low_precision_) {
+    report.notes.push_back(reason("In 16 bits, a fault as small as another GELU formula can't be told from rounding.",
+                                  "compare the runs in float32 to rule one out."));
+  }
+  return report;
+}
+
+}  // namespace traindiff

@@ -1,0 +1,57 @@
+// Takes two runs' steps in order, puts each pair of them to the rules, and says what was found and how well.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "align/name_map.h"
+#include "align/names.h"
+#include "diagnose/diff.h"
+#include "diagnose/ledger.h"
+#include "diagnose/rules/rules.h"
+#include "diagnose/tally.h"
+
+namespace traindiff {
+
+class Comparison {
+ public:
+  Comparison(const DiffOptions& options, const NameMap& map) : options_(options), map_(map) {}
+
+  void add(Step a, Step b);
+
+  // The verdict on the steps that were added. How the recordings ended is the caller's to add.
+  Report finish();
+
+ private:
+  const Names& names_for(const IndexedStep& a, const IndexedStep& b);
+  void apply_rules(Inquiry& inquiry);
+  void note_resolution(const Inquiry& inquiry);
+  std::optional<std::string> why_inconclusive() const;
+
+  const DiffOptions& options_;
+  const NameMap& map_;
+  std::map<std::string, Names> names_;  // by the names of both runs' parameters
+  bool map_checked_ = false;
+
+  Ledger ledger_;
+  WeightRule weights_;
+  DataRule data_;
+  ForwardRule forward_;
+  SettingsRule settings_;
+  UpdateRule updates_;
+  CurveRule curves_;
+
+  Tally tally_;
+  Coverage coverage_;
+  std::optional<double> first_resolution_;
+  std::optional<int64_t> blurred_from_;  // the first detailed step that could not be judged
+  bool any_detail_ = false;
+  bool low_precision_ = false;
+  double paired_share_ = 1;  // of the parameters' elements, in the first step that has any
+};
+
+// A note that says why the verdict is `inconclusive`, and what to do.
+Finding reason(std::string summary, std::string fix);
+
+}  // namespace traindiff

@@ -1,0 +1,114 @@
+#include "diagnose/inquiry.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace traindiff {
+namespace {
+
+// A gradient this much smaller than the model's typical one is mostly what is left of cancelling terms.
+constexpr double kSmallGradient = 0.01;
+// Vectors cancel more often: a key's bias, or a bias before a normalisation, has a gradient of pure rounding.
+constexpr double kSmallVectorGradient = 0.1;
+
+// A fault shows in the gradient of the next parameter at about its own size.
+constexpr double kFaintMark = 0.1;
+
+// Weights that are further apart than this have parted, by a fault or by amplified rounding.
+constexpr double kPartedWeights = 100 * kFloat32Unit;
+
+}  // namespace
+
+Inquiry::Inquiry(const StepPair& step, const DiffOptions& options, Ledger& ledger)
+    : step(step), options(options), ledger(ledger) {
+  for (const PassPair& pass : step.passes) {
+    for (const CallPair& call : pass.calls) {
+      const auto [known, is_new] = calls_.try_emplace(call.a->name, &call);
+      if (known->second->output_gradients.empty()) known->second = &call;
+      for (const TensorPair& output : call.outputs) unit_ = std::max(unit_, output.gap.unit);
+    }
+  }
+  double squares = 0;
+  double count = 0;
+  for (const ParameterPair& pair : step.parameters) {
+    if (!pair.gradient) continue;
+    squares += pair.gradient->norm_a * pair.gradient->norm_a;
+    count += static_cast<double>(pair.gradient->count);
+  }
+  if (count > 0) gradient_rms_ = std::sqrt(squares / count);
+  find_outcome();
+}
+
+void Inquiry::find_outcome() {
+  const auto take = [&](const Gap& gap) {
+    const bool known = gap.measured() && !gap.nonfinite_differs;
+    outcome_ = std::max(outcome_.value_or(0), known ? gap.error : 1);
+  };
+  for (const ParameterPair& pair : step.parameters) {
+    if (pair.gradient && gradient_counts(pair)) take(gradient_gap(pair, 1));
+  }
+  if (outcome_) return;
+  for (const PassPair& pass : step.passes) {
+    for (const CallPair& call : pass.calls) {
+      if (call.a->parent != nullptr) continue;
+      for (const TensorPair& output : call.outputs) take(output.gap);
+    }
+  }
+}
+
+Finding Inquiry::finding(std::string cause, Phase phase, std::optional<std::string_view> where) const {
+  return {.cause = std::move(cause),
+          .step = step.index,
+          .phase = phase,
+          .where = where ? std::optional(std::string(*where)) : std::nullopt};
+}
+
+Ledger::Basis Inquiry::basis() const {
+  return weight_error > kPartedWeights || !step.detailed() ? Ledger::Basis::blurred : Ledger::Basis::firm;
+}
+
+void Inquiry::report(Finding finding, const std::string& kind) {
+  ledger.add(std::move(finding), kind, basis());
+  faulted = true;
+}
+
+bool Inquiry::leaves_no_mark(double error) const {
+  const Incoming rounding{.error = weight_error, .unit = unit_, .gain = kBackwardGain * kOpaqueGain};
+  return outcome_ && *outcome_ < kFaintMark * error && *outcome_ <= tolerance(rounding, Gap{.count = 256});
+}
+
+const CallPair* Inquiry::host(std::string_view parameter) const {
+  do {
+    parameter = owner_of(parameter);
+    if (const auto found = calls_.find(parameter); found != calls_.end()) return found->second;
+  } while (!parameter.empty());
+  return nullptr;
+}
+
+bool Inquiry::gradient_counts(const ParameterPair& pair) const {
+  return pair.a->applied != nullptr || pair.b->applied != nullptr || (!step.a.has_optimizer && !step.b.has_optimizer);
+}
+
+Gap Inquiry::gradient_gap(const ParameterPair& pair, double factor) const {
+  Gap gap = factor == 1 && pair.gradient ? *pair.gradient
+                                         : measure(*pair.a->gradient(), *pair.b->gradient(), pair.transposed,
+                                                   1 / step.a.loss_scale, 1 / (step.b.loss_scale * factor));
+  const bool vector = squeezed(pair.a->weight().shape).size() <= 1;
+  const CallPair* call = host(pair.a->name);
+  double floor = kSmallGradient * gradient_rms_ * std::sqrt(static_cast<double>(gap.count));
+  if (vector && call != nullptr && call->a->is_leaf() && !call->a->output_gradients.empty()) {
+    // A bias's gradient sums the output's over rows, and its rounding is that of a sum of unrelated terms.
+    const Fingerprint& terms = *call->a->output_gradients.front().tensor;
+    floor = std::max(floor, std::sqrt(terms.statistics.sum_squares) / step.a.loss_scale);
+  } else if (vector) {
+    floor *= kSmallVectorGradient / kSmallGradient;
+  }
+  const double norm = std::max(gap.norm_a, gap.norm_b);
+  if (norm >= floor) return gap;
+  for (double* part : {&gap.error, &gap.median_error, &gap.rest, &gap.underflow}) *part *= norm / floor;
+  if (norm < kSmallVectorGradient * floor) gap.freedom = 0;  // too little is left to have a factor
+  return gap;
+}
+
+}  // namespace traindiff

@@ -1,0 +1,51 @@
+#include "diagnose/ledger.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace traindiff {
+
+void Ledger::merge(std::vector<Entry>& entries, Finding finding, const std::string& kind, Basis basis) {
+  const auto known = std::ranges::find_if(
+      entries, [&](const Entry& entry) { return entry.finding.cause == finding.cause && entry.kind == kind; });
+  const std::string place = finding.where.value_or("");
+  if (known == entries.end()) {
+    entries.push_back({std::move(finding), kind, basis, {place}});
+  } else if (finding.step == known->finding.step && known->places.insert(place).second) {
+    known->finding.count += finding.count;
+  }
+}
+
+void Ledger::add(Finding finding, const std::string& kind, Basis basis) {
+  merge(findings_, std::move(finding), kind, basis);
+}
+
+void Ledger::note(Finding note, const std::string& kind) { merge(notes_, std::move(note), kind, Basis::firm); }
+
+bool Ledger::has(std::string_view cause) const {
+  return std::ranges::any_of(findings_, [&](const Entry& entry) { return entry.finding.cause == cause; });
+}
+
+std::vector<Finding> Ledger::findings() const {
+  const auto moment = [](const Finding& finding) { return std::pair(finding.step.value_or(0), finding.phase); };
+  std::vector<Finding> kept;
+  for (const Entry& entry : findings_) {
+    const Finding& finding = entry.finding;
+    const auto explains = [&](const Entry& other) {
+      if (finding.cause == "unexplained" && other.finding.cause != finding.cause)
+        return moment(other.finding) <= moment(finding);
+      return entry.basis == Basis::blurred && moment(other.finding) < moment(finding);
+    };
+    if (std::ranges::none_of(findings_, explains)) kept.push_back(finding);
+  }
+  std::ranges::stable_sort(kept, {}, moment);
+  return kept;
+}
+
+std::vector<Finding> Ledger::notes() const {
+  std::vector<Finding> notes;
+  for (const Entry& entry : notes_) notes.push_back(entry.finding);
+  return notes;
+}
+
+}  // namespace traindiff

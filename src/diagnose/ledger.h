@@ -1,0 +1,44 @@
+// Collects what the rules find, and leaves one finding for each fault.
+#pragma once
+
+#include <cstddef>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "diagnose/report.h"
+
+namespace traindiff {
+
+class Ledger {
+ public:
+  enum class Basis : uint8_t {
+    firm,     // true whatever happened before: a setting, a shape, a run's own behaviour
+    blurred,  // from comparing values after the weights had parted, so possibly an effect of an earlier fault
+  };
+
+  // Findings with one cause and one `kind` (say, a class of module) are the same finding, in more places.
+  void add(Finding finding, const std::string& kind = "", Basis basis = Basis::firm);
+  void note(Finding note, const std::string& kind = "");
+
+  bool empty() const { return findings_.empty(); }
+  bool has(std::string_view cause) const;
+
+  // In the order in which they took effect, without those that may be effects of an earlier one.
+  std::vector<Finding> findings() const;
+  std::vector<Finding> notes() const;
+
+ private:
+  struct Entry {
+    Finding finding;
+    std::string kind;
+    Basis basis = Basis::firm;
+    std::set<std::string> places;
+  };
+  static void merge(std::vector<Entry>& entries, Finding finding, const std::string& kind, Basis basis);
+
+  std::vector<Entry> findings_;
+  std::vector<Entry> notes_;
+};
+
+}  // namespace traindiff

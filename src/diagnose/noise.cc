@@ -1,0 +1,109 @@
+#include "diagnose/noise.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+
+namespace traindiff {
+namespace {
+
+// In 16 bits the full gain would let an unrelated tensor pass. Errors that large are not multiplied as much: they
+// average over many roundings, and saturate. So the tolerance is at most kLargeError + kLargeGain * incoming.
+constexpr double kLargeError = 0.2;
+constexpr double kLargeGain = 6;
+
+// A common factor is a fault at this many times what noise along the tensor would give.
+constexpr double kScaleGain = 10;
+// With fewer cells, noise and a factor look alike.
+constexpr double kFewestCells = 12;
+
+// A forward error e flips a share of about e of the near-ties, each by its whole size: an error of sqrt(e).
+constexpr double kManyFlipsGain = 4;
+// One flip among n values is an error of 1/sqrt(n), and has a chance of n e. It passes G sqrt(e) once in G^2 times.
+constexpr double kOneFlipGain = 100;
+
+// A sum of few values can cancel to nearly nothing by chance.
+double few_values_gain(const Gap& gap) { return gap.count <= 1 ? 100 : gap.count == 2 ? 10 : gap.count <= 4 ? 3 : 1; }
+
+double unit(const Incoming& incoming, const Gap& gap) { return std::max(incoming.unit, gap.unit) + gap.underflow; }
+
+bool is_scaled(const Gap& gap, const Incoming& incoming) {
+  if (gap.fit != Gap::Fit::grids || gap.freedom < kFewestCells) return false;
+  const double noise = (gap.rest + incoming.error + unit(incoming, gap)) / std::sqrt(std::min(gap.freedom, 256.0));
+  // A constant that is rounded to the tensor's type is a factor of up to one unit, and a long float32 sum has a bias.
+  const double floor = 1.25 * unit(incoming, gap) + incoming.gain * kFloat32Unit;
+  const double gain = kScaleGain * std::sqrt(incoming.gain / kForwardGain);
+  return std::abs(gap.scale) > std::max(floor, gain * (incoming.scale + noise));
+}
+
+template <size_t size>
+bool has_any(std::string_view operators, const std::array<std::string_view, size>& words) {
+  return std::ranges::any_of(words,
+                             [&](std::string_view word) { return operators.find(word) != std::string_view::npos; });
+}
+
+}  // namespace
+
+void Incoming::add(const Gap& gap) {
+  error = std::max(error, gap.error);
+  scale = std::max(scale, std::min(std::abs(gap.scale), gap.error));
+  unit = std::max(unit, gap.unit);
+}
+
+void Incoming::add(const Incoming& other) {
+  error = std::max(error, other.error);
+  scale = std::max(scale, other.scale);
+  unit = std::max(unit, other.unit);
+}
+
+double tolerance(const Incoming& incoming, const Gap& gap) {
+  const double error = (incoming.error + unit(incoming, gap)) * few_values_gain(gap);
+  const double large_gain = incoming.gain > kBackwardGain ? 2 * kLargeGain : kLargeGain;
+  return std::min(incoming.gain * error, kLargeError + large_gain * error);
+}
+
+bool is_fault(const Gap& gap, const Incoming& incoming) {
+  return gap.error > tolerance(incoming, gap) || is_scaled(gap, incoming);
+}
+
+bool is_fault_despite_flips(const Gap& gap, const Incoming& incoming, double forward_error, bool spread) {
+  const double flips = std::sqrt(forward_error);
+  const double allowed = tolerance(incoming, gap) + (spread ? kOneFlipGain : kManyFlipsGain) * flips;
+  // Flips are not a common factor: they add to the rest, which the test for one allows for.
+  return gap.median_error > allowed || (is_scaled(gap, incoming) && std::abs(gap.scale) > gap.rest);
+}
+
+bool is_pure_factor(const Gap& gap, const Incoming& incoming) {
+  return gap.fit == Gap::Fit::grids && gap.count > 1 && gap.rest <= tolerance(incoming, gap) &&
+         gap.rest < gap.error / 4;
+}
+
+bool has_kink(std::string_view operators) {
+  // Parts of names. A compiled graph or a hand-written function may hold anything.
+  static constexpr auto kKinks = std::to_array<std::string_view>(
+      {"elu ",     "Threshold", "Hard",   "Clamp",  "Max",         "Min",    "Amax",
+       "Amin",     "Abs",       "L1Loss", "Margin", "Where",       "Median", "shrink",
+       "Function", "Rnn",       "Rrelu",  "Cummax", "GridSampler", " Norm ", "VectorNorm"});
+  std::string kept(operators);
+  // These end in "elu" and are smooth enough.
+  for (const std::string_view smooth : {" Gelu ", " Celu "}) {
+    for (size_t at = 0; (at = kept.find(smooth)) != std::string::npos;) kept.replace(at, smooth.size(), " ");
+  }
+  return has_any(kept, kKinks) || selects(operators);
+}
+
+bool selects(std::string_view operators) {
+  static constexpr auto kSelections =
+      std::to_array<std::string_view>({" Topk ", " Sort ", " Max ", " Min ", " Kthvalue ", " IndexPut", " IndexAdd ",
+                                       " IndexCopy ", " Scatter", " Round ", " Floor ", " Sign "});
+  return has_any(operators, kSelections);
+}
+
+double unit_of(std::string_view precision) {
+  if (precision == "tf32") return kFloat16Unit;
+  const auto dtype = dtype_from_name(precision);
+  return dtype ? rounding_unit(*dtype) : 0;
+}
+
+}  // namespace traindiff

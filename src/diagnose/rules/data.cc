@@ -1,0 +1,282 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/generators.h"
+#include "diagnose/rules/rules.h"
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+// Of each set of hashes, so that memory stays flat in a long run.
+constexpr size_t kMostSamples = 1'000'000;
+
+// Fewer of one run's stray samples than this in the other run could be chance, such as empty or padded ones.
+constexpr double kSharedShare = 0.05;
+
+struct Moments {
+  double count = 0;
+  double mean = 0;
+  double deviation = 0;
+  double min = 0;
+  double max = 0;
+};
+
+Moments moments(const Operand& operand) {
+  Moments result{.min = operand.front().statistics.min, .max = operand.front().statistics.max};
+  double sum = 0;
+  double squares = 0;
+  for (const Fingerprint* part : operand.parts) {
+    result.count += static_cast<double>(part->statistics.count);
+    result.min = std::min(result.min, part->statistics.min);
+    result.max = std::max(result.max, part->statistics.max);
+    squares += part->statistics.sum_squares;
+    for (const SampleSummary& sample : part->samples) sum += sample.sum;
+  }
+  if (result.count == 0) return result;
+  result.mean = sum / result.count;
+  result.deviation = std::sqrt(std::max(0.0, squares / result.count - result.mean * result.mean));
+  return result;
+}
+
+std::vector<uint64_t> hashes(const Operand& operand) {
+  std::vector<uint64_t> result;
+  for (const Fingerprint* part : operand.parts) {
+    for (const SampleSummary& sample : part->samples) result.push_back(sample.hash);
+  }
+  return result;
+}
+
+// The tensor that tells samples apart best: labels and masks repeat.
+const DataPair* main_input(const PassPair& pass) {
+  const auto size = [](const DataPair& data) {
+    return std::pair(data.a->kind == Kind::batch, element_count(data.a->tensor->shape));
+  };
+  return pass.data.empty() ? nullptr : &*std::ranges::max_element(pass.data, {}, size);
+}
+
+std::string input_text(const DataPair& data) {
+  return data.a->kind == Kind::target ? "The loss's target" : fmt::format("The input `{}`", data.a->slot);
+}
+
+// Two moments fit any scale and offset; both extremes then confirm them.
+std::optional<std::pair<double, double>> scale_and_offset(const Moments& a, const Moments& b) {
+  if (a.deviation == 0) return std::nullopt;
+  for (const double sign : {1.0, -1.0}) {
+    const double scale = sign * b.deviation / a.deviation;
+    const double offset = b.mean - scale * a.mean;
+    const double slack = 1e-4 * (b.max - b.min);
+    const auto maps = [&](double x, double y) { return std::abs(scale * x + offset - y) <= slack; };
+    if (maps(a.min, sign > 0 ? b.min : b.max) && maps(a.max, sign > 0 ? b.max : b.min)) {
+      return std::pair(scale, std::abs(offset) <= slack / 10 ? 0 : offset);
+    }
+  }
+  return std::nullopt;
+}
+
+// Says whether the difference is explained as one of values, and so can't be one of order.
+bool explain_values(const DataPair& data, Finding& finding) {
+  const Moments a = moments(data.tensors.a);
+  const Moments b = moments(data.tensors.b);
+  const std::string input = input_text(data);
+  finding.evidence = {{"input", data.a->kind == Kind::target ? "target" : data.a->slot}};
+  if (data.tensors.gap.fit == Gap::Fit::shape || data.tensors.gap.nonfinite_differs) {
+    finding.summary = fmt::format("{} {}.", input, difference_text(data.tensors, false));
+    finding.fix = data.tensors.gap.nonfinite_differs ? "find the sample that is not finite."
+                                                     : "use the same batch size, padding and cropping in both runs.";
+    return data.tensors.gap.nonfinite_differs;
+  }
+  finding.evidence.insert({{"mean_a", a.mean}, {"mean_b", b.mean}, {"std_a", a.deviation}, {"std_b", b.deviation}});
+  const auto affine = scale_and_offset(a, b);
+  if (affine && std::abs(affine->first - 1) < 1e-5 && affine->second == 0) {
+    finding.summary = fmt::format("{} holds the same values in other places.", input);
+    finding.fix = "check for a flip, a transpose, a shift or a shuffle that reaches this tensor and not the others.";
+    return false;
+  }
+  if (affine) {
+    const auto [scale, offset] = *affine;
+    finding.summary = fmt::format("{} is a's times {}{}.", input, precise(scale),
+                                  offset == 0 ? "" : fmt::format(", plus {}", precise(offset)));
+    finding.evidence.insert({{"scale", scale}, {"offset", offset}});
+    finding.fix = data.tensors.gap.integers ? "number the classes or tokens in b as in a."
+                                            : "normalise b's data with a's constants.";
+    return !data.tensors.gap.integers || a.count > 64;
+  }
+  finding.summary = fmt::format("{} has other values: mean {} and deviation {} in a, {} and {} in b.", input,
+                                rough(a.mean), rough(a.deviation), rough(b.mean), rough(b.deviation));
+  finding.fix = "compare the two runs' data sets, preprocessing and augmentation.";
+  return false;
+}
+
+// Fresh noise from a generator, as a GAN or a diffusion model takes.
+bool looks_like_noise(const Operand& operand) {
+  const Moments x = moments(operand);
+  const double slack = 4 / std::sqrt(x.count);
+  return is_floating(operand.front().dtype) && std::abs(x.mean) < slack && std::abs(x.deviation - 1) < slack;
+}
+
+int64_t trained_samples(const IndexedStep& step) {
+  int64_t total = 0;
+  for (const MicroBatch& micro_batch : step.micro_batches)
+    total += micro_batch.reached_by_backward() ? micro_batch.samples() : 0;
+  return total;
+}
+
+size_t shared(const std::unordered_set<uint64_t>& some, const std::unordered_set<uint64_t>& all) {
+  return static_cast<size_t>(std::ranges::count_if(some, [&](uint64_t hash) { return all.contains(hash); }));
+}
+
+}  // namespace
+
+void DataRule::judge(Inquiry& inquiry) {
+  const StepPair& step = inquiry.step;
+  size_t paired_a = 0;
+  size_t paired_b = 0;
+  bool earlier_evaluation_differs = false;
+  for (const PassPair& pass : step.passes) {
+    // Generated text feeds a model its own choices, and one near-tie changes all that follows.
+    if (!pass.trains() && earlier_evaluation_differs) continue;
+    judge_pass(inquiry, pass);
+    collect(inquiry, pass);
+    for (const MicroBatch* micro_batch : pass.a) paired_a += micro_batch->reached_by_backward() ? 1 : 0;
+    for (const MicroBatch* micro_batch : pass.b) paired_b += micro_batch->reached_by_backward() ? 1 : 0;
+    earlier_evaluation_differs |= !pass.trains() && std::ranges::any_of(pass.calls, [](const CallPair& call) {
+      return !call.outputs.empty() && !call.outputs.front().gap.same_bits &&
+             call.outputs.front().gap.unit >= kFloat16Unit;
+    });
+  }
+
+  const auto all_paired = [](const IndexedStep& run, size_t paired) {
+    return paired == static_cast<size_t>(std::ranges::count_if(run.micro_batches, &MicroBatch::reached_by_backward));
+  };
+  const int64_t samples_a = trained_samples(step.a);
+  const int64_t samples_b = trained_samples(step.b);
+  if (inquiry.faulted || !step.complete() || samples_a == 0 || samples_b == 0 || samples_a == samples_b ||
+      (all_paired(step.a, paired_a) && all_paired(step.b, paired_b))) {
+    return;
+  }
+  inquiry.faulted = true;
+  // A run that never updates is one long step, which the rule for updates explains.
+  const auto updates = [](const IndexedStep& run) {
+    return run.skipped ||
+           std::ranges::any_of(run.all(Kind::total), [](const Event* total) { return total->name == "weight"; });
+  };
+  if (mismatch_ || updates(step.a) != updates(step.b)) return;
+  Finding finding = inquiry.finding("data.order", Phase::data);
+  finding.summary = fmt::format("The step trains on {} in a and on {} in b.", plural(samples_a, "sample"), samples_b);
+  finding.evidence = {{"a", samples_a}, {"b", samples_b}};
+  finding.fix = "make batch size times accumulation steps equal, and check on which micro-batch b steps its optimizer.";
+  mismatch_ = {finding};
+}
+
+void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
+  if (!std::ranges::is_sorted(pass.order)) {
+    Finding note = inquiry.finding("data.order", Phase::data);
+    note.summary = "The step has the same samples in another order, which changes only the order of sums.";
+    inquiry.ledger.note(note);
+  }
+  std::vector<const DataPair*> differing;
+  for (const DataPair& data : pass.data) {
+    const Gap& gap = data.tensors.gap;
+    // Without a summary of each sample, micro-batches can't be joined, nor an order seen.
+    const bool unknown = gap.fit == Gap::Fit::unrelated || gap.same_bits;
+    const bool rounding = gap.measured() && !gap.integers && !gap.nonfinite_differs &&
+                          gap.error <= tolerance({.error = std::max(forward_error_, inquiry.weight_error)}, gap);
+    const bool reordered = gap.measured() && data.a->tensor->samples.empty() && gap.error == 0;
+    if (unknown || rounding || reordered) continue;
+    if (pass.trains() && inquiry.leaves_no_mark(1) &&
+        (gap.fit == Gap::Fit::shape || inquiry.leaves_no_mark(gap.error) || inquiry.outcome() == 0)) {
+      Finding note = inquiry.finding("data.values", Phase::data);
+      note.summary = fmt::format("{} differs, but no result depends on that.", input_text(data));
+      inquiry.ledger.note(note);
+    } else {
+      differing.push_back(&data);
+    }
+  }
+  if (differing.empty()) return;
+  inquiry.faulted = true;
+  if (mismatch_) return;
+
+  const DataPair* main = main_input(pass);
+  const bool main_differs = std::ranges::find(differing, main) != differing.end();
+  const DataPair& data = main_differs ? *main : *differing.front();
+  // Other samples would have other labels too.
+  const bool labels_agree = std::ranges::any_of(pass.data, [](const DataPair& other) {
+    const std::vector<uint64_t> all = hashes(other.tensors.a);
+    return other.a->kind == Kind::target && other.tensors.gap.same_bits && all.size() >= 4 &&
+           !std::ranges::equal(all, std::vector(all.size(), all[0]));
+  });
+  Mismatch mismatch{inquiry.finding("data.values", Phase::data)};
+  mismatch.may_be_order = !explain_values(data, mismatch.finding) && main_differs && !labels_agree;
+  const bool streams_differ = start_differs(inquiry.step);
+  if (!data.tensors.gap.integers || streams_differ) mismatch.basis = inquiry.basis();
+  const bool constant_targets =
+      std::ranges::none_of(differing, [](const DataPair* other) { return other->a->kind == Kind::target; });
+  if (streams_differ && constant_targets && !labels_agree && looks_like_noise(data.tensors.a) &&
+      looks_like_noise(data.tensors.b)) {
+    mismatch.finding.cause = "rng.stream";
+    mismatch.finding.summary =
+        fmt::format("{} is other normal noise, and the random generators are in other states.", input_text(data));
+    mismatch.finding.fix = "seed both runs alike, and look for a draw that only one of them makes.";
+  }
+  const auto in_a = batches_a_.find(data.tensors.a.front().hash);
+  const auto in_b = batches_b_.find(data.tensors.b.front().hash);
+  if (main_differs && (in_a != batches_a_.end()) != (in_b != batches_b_.end())) {
+    const bool is_b = in_b != batches_b_.end();
+    mismatch.repeated = fmt::format("{} repeats its batch of step {}, and {} goes on to another.", letter(is_b),
+                                    (is_b ? in_b : in_a)->second, letter(!is_b));
+  }
+  mismatch_ = mismatch;
+}
+
+void DataRule::collect(const Inquiry& inquiry, const PassPair& pass) {
+  const DataPair* main = main_input(pass);
+  if (main == nullptr || !pass.trains() || samples_a_.size() > kMostSamples || batches_a_.size() > kMostSamples) return;
+  batches_a_.try_emplace(main->tensors.a.front().hash, inquiry.step.index);
+  batches_b_.try_emplace(main->tensors.b.front().hash, inquiry.step.index);
+  const std::vector<uint64_t> a = hashes(main->tensors.a);
+  const std::vector<uint64_t> b = hashes(main->tensors.b);
+  samples_a_.insert(a.begin(), a.end());
+  samples_b_.insert(b.begin(), b.end());
+  for (size_t i = 0; mismatch_ && i < std::max(a.size(), b.size()); ++i) {
+    if (i < a.size() && i < b.size() && a[i] == b[i]) continue;
+    if (i < a.size()) strays_a_.insert(a[i]);
+    if (i < b.size()) strays_b_.insert(b[i]);
+  }
+}
+
+void DataRule::finish(Ledger& ledger) {
+  if (!mismatch_) return;
+  Finding& finding = mismatch_->finding;
+  const size_t found = shared(strays_a_, samples_b_) + shared(strays_b_, samples_a_);
+  const size_t strays = strays_a_.size() + strays_b_.size();
+  const bool overlap = found > 0 && static_cast<double>(found) >= kSharedShare * static_cast<double>(strays);
+  if (mismatch_->may_be_order && (overlap || !mismatch_->repeated.empty())) {
+    const bool other_size = finding.fix.starts_with("use the same batch size");
+    finding.cause = "data.order";
+    finding.evidence = {{"samples_out_of_place", static_cast<int64_t>(strays)},
+                        {"found_in_the_other_run", static_cast<int64_t>(found)}};
+    if (other_size) {
+      finding.summary += " The samples are the same ones, cut into other batches.";
+      finding.fix = "use the same batch size and drop_last in both runs.";
+    } else if (mismatch_->repeated.empty()) {
+      finding.summary = "The batch holds other samples, which the other run has at other steps.";
+      finding.fix =
+          "shuffle both runs with a generator of its own and one seed, and start them at the same place in the data.";
+    } else {
+      finding.summary = mismatch_->repeated;
+      finding.fix =
+          "check that each epoch is shuffled anew (set_epoch, no reseeding), and that the iterator is not made again "
+          "within an epoch.";
+    }
+  } else if (mismatch_->may_be_order && finding.cause == "data.values") {
+    finding.summary +=
+        " Its samples are not in the other run's recorded steps, though another shuffle of a large data set would look "
+        "like this too.";
+  }
+  ledger.add(finding, "", mismatch_->basis);
+}
+
+}  // namespace traindiff

@@ -1,0 +1,209 @@
+#include "diagnose/rules/forward_cause.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "diagnose/generators.h"
+#include "diagnose/operators.h"
+#include "diagnose/settings.h"
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+struct Case {
+  const Inquiry& inquiry;
+  const PassPair& pass;
+  const Place& place;
+  const Incoming& incoming;
+  const Event* draw_a;  // since the place before
+  const Event* draw_b;
+  Finding& finding;
+
+  const CallPair* maker() const { return place.maker; }
+  const Gap& gap() const { return place.tensors->gap; }
+};
+
+std::string observation(const Place& place, const Incoming& incoming) {
+  const std::string difference = difference_text(*place.tensors, is_pure_factor(place.tensors->gap, incoming));
+  const std::string before = incoming.error == 0 ? "are identical" : fmt::format("agree to {}", rough(incoming.error));
+  if (place.is_output && place.call->is_leaf()) {
+    return fmt::format("The inputs and weights of {} {}, and its output {}.", module_text(*place.call->a), before,
+                       difference);
+  }
+  const std::string tensor = place.call == nullptr ? fmt::format("the watched tensor {}", place.tensors->slot)
+                                                   : fmt::format("the {} of {}", place.is_output ? "output" : "input",
+                                                                 module_text(*place.call->a));
+  const std::string code =
+      place.maker == nullptr ? "the script's code" : fmt::format("the code of {}", module_text(*place.maker->a));
+  return fmt::format("All earlier values {}. Then, after {}, {} {}.", before, code, tensor, difference);
+}
+
+bool mode(const Case& c) {
+  if (c.maker() == nullptr || c.maker()->a->training() == c.maker()->b->training()) return false;
+  const bool one_draws = (c.draw_a == nullptr) != (c.draw_b == nullptr);
+  const bool has_statistics = std::ranges::any_of(
+      c.inquiry.step.buffers, [&](const ParameterPair& buffer) { return c.inquiry.host(buffer.a->name) == c.maker(); });
+  if (!one_draws && !has_statistics && !c.maker()->opaque()) return false;
+  blame_mode(*c.maker(), c.finding);
+  return true;
+}
+
+bool blame_first_setting(const Case& c, bool numeric_only) {
+  if (c.maker() == nullptr || !c.inquiry.options.compare_attributes) return false;
+  std::vector<SettingDifference> differences = differing_settings(*c.maker()->a->attributes, *c.maker()->b->attributes);
+  std::erase_if(differences,
+                [](const SettingDifference& each) { return each.key_a == "momentum" || each.key_a == "inplace"; });
+  if (differences.empty() || (numeric_only && !differences.front().numeric)) return false;
+  blame_setting(differences.front(), c.maker()->b->class_name(), c.finding);
+  return true;
+}
+
+bool numeric_setting(const Case& c) { return blame_first_setting(c, true); }
+
+bool other_setting(const Case& c) { return blame_first_setting(c, false); }
+
+bool random_stream(const Case& c) {
+  const StepPair& step = c.inquiry.step;
+  const Event* draw_a = c.draw_a;
+  const Event* draw_b = c.draw_b;
+  if (draw_a == nullptr && draw_b == nullptr) {
+    draw_a = host_draw_after(step.a, c.place.since_a);
+    draw_b = host_draw_after(step.b, c.place.since_b);
+    const bool built_in =
+        c.maker() != nullptr && c.maker()->is_leaf() && c.maker()->a->class_name() != c.maker()->b->class_name();
+    if (built_in || draw_a == nullptr || draw_b == nullptr ||
+        state_before(step.a, *draw_a) == state_before(step.b, *draw_b))
+      return false;
+  }
+  if (draw_a == nullptr || draw_b == nullptr) return false;
+  // From one state, the same numbers are drawn, and a difference that is not of their size has another cause.
+  const bool same_state = state_before(step.a, *draw_a) == state_before(step.b, *draw_b);
+  const bool same_draws = same_state && text(draw_a->attributes, "@state") == text(draw_b->attributes, "@state");
+  if (same_draws && (is_pure_factor(c.gap(), c.incoming) || c.maker() == nullptr || !c.maker()->is_leaf()))
+    return false;
+  c.finding.cause = "rng.stream";
+  c.finding.summary += " That code draws random numbers.";
+  explain_streams(step, *draw_a, *draw_b, c.finding);
+  return true;
+}
+
+bool one_sided_draw(const Case& c) {
+  if ((c.draw_a == nullptr) == (c.draw_b == nullptr)) return false;
+  const bool in_b = c.draw_b != nullptr;
+  c.finding.summary += fmt::format(" That code draws random numbers only in {}.", letter(in_b));
+  c.finding.fix = "check its dropout: the probability, and that a functional call is given training=self.training.";
+  // Dropout that ignores eval mode.
+  if (c.maker() != nullptr && !c.maker()->a->training() && !c.maker()->b->training()) c.finding.cause = "model.mode";
+  return true;
+}
+
+// A module without a partner that ran since the place before.
+const Call* unpaired_call(const std::vector<const Call*>& calls, size_t begin, size_t end) {
+  const auto found = std::ranges::find_if(
+      calls, [&](const Call* call) { return begin < call->begin && call->end < end && call->is_leaf(); });
+  return found == calls.end() ? nullptr : *found;
+}
+
+bool other_modules(const Case& c) {
+  if (c.maker() != nullptr && c.maker()->opaque()) return false;
+  const Call* a = unpaired_call(c.pass.only_a, c.place.since_a, c.place.tensors->time);
+  const Call* b = unpaired_call(c.pass.only_b, c.place.since_b, c.place.tensors->time_b);
+  if (a == nullptr && b == nullptr) return false;
+  if (a != nullptr && b != nullptr) {
+    c.finding.where = a->name;
+    c.finding.summary += fmt::format(" In between, a calls {} and b calls {}.", module_text(*a), module_text(*b));
+    c.finding.evidence.insert({{"a", a->class_name()}, {"b", b->class_name()}});
+    c.finding.fix = fmt::format("use {} in b, or pair the two with --map if they should be the same.", a->class_name());
+    return true;
+  }
+  const bool in_b = b != nullptr;
+  c.finding.summary += fmt::format(" In between, only {} calls {}.", letter(in_b), module_text(in_b ? *b : *a));
+  // The other run may call a function in its place.
+  if (c.maker() != nullptr &&
+      !operators_only_in(*(in_b ? c.maker()->a : c.maker()->b), *(in_b ? c.maker()->b : c.maker()->a)).empty())
+    return false;
+  c.finding.cause = "model.structure";
+  c.finding.run = side(in_b);
+  c.finding.fix = fmt::format("{} that call in b.", in_b ? "remove" : "add");
+  return true;
+}
+
+bool other_class(const Case& c) {
+  if (c.maker() == nullptr || !c.maker()->is_leaf()) return false;
+  const std::string a = c.maker()->a->class_name();
+  const std::string b = c.maker()->b->class_name();
+  if (a == b) return false;
+  c.finding.summary += fmt::format(" In b it is a {}.", b);
+  c.finding.evidence.insert({{"a", a}, {"b", b}});
+  c.finding.fix = fmt::format("use {} in b, or make {} compute the same.", a, b);
+  return true;
+}
+
+bool split_statistics(const Case& c) {
+  if (!c.pass.joined() || c.maker() == nullptr || c.maker()->a->class_name().find("BatchNorm") == std::string::npos)
+    return false;
+  c.finding.summary += fmt::format(" It normalises over each micro-batch, of which a has {} and b has {}.",
+                                   c.pass.a.size(), c.pass.b.size());
+  c.finding.fix =
+      "accumulation is not one big batch under BatchNorm: use equal micro-batches, or a norm that works on each "
+      "sample.";
+  return true;
+}
+
+bool hidden_precision(const Case& c) {
+  const bool rounding_sized =
+      c.gap().error > kFloat16Unit / 16 && c.gap().error < 8 * kBfloat16Unit && !is_pure_factor(c.gap(), c.incoming);
+  if (c.maker() == nullptr || c.incoming.low_precision() || !(rounding_sized || c.gap().nonfinite_differs))
+    return false;
+  const bool casts_b = casts(*c.maker()->b);
+  if (casts(*c.maker()->a) == casts_b) return false;
+  c.finding.cause = "precision.dtype";
+  c.finding.summary += fmt::format(
+      " That is the size of 16-bit rounding, and only in {} does the code cast to another type.", letter(casts_b));
+  c.finding.fix = "compute it in the same type in both runs.";
+  return true;
+}
+
+}  // namespace
+
+std::optional<std::string_view> maker_name(const Place& place) {
+  if (place.maker != nullptr) return place.maker->a->name;
+  if (place.call == nullptr) return std::nullopt;
+  return place.call->a->parent != nullptr ? place.call->a->parent->name : owner_of(place.call->a->name);
+}
+
+std::pair<Finding, std::string> explain_place(const Inquiry& inquiry, const PassPair& pass, const Place& place,
+                                              const Incoming& incoming) {
+  const TensorPair& tensors = *place.tensors;
+  Finding finding = inquiry.finding(tensors.gap.fit == Gap::Fit::shape ? "model.structure" : "model.forward",
+                                    Phase::forward, maker_name(place));
+  finding.summary = observation(place, incoming);
+  if (tensors.gap.measured()) {
+    finding.evidence = {
+        {"error", tensors.gap.error}, {"incoming", incoming.error}, {"tolerance", tolerance(incoming, tensors.gap)}};
+  }
+  const Case c{inquiry,
+               pass,
+               place,
+               incoming,
+               draw_between(inquiry.step.a, place.since_a, tensors.time),
+               draw_between(inquiry.step.b, place.since_b, tensors.time_b),
+               finding};
+  const auto explanations = {mode,           numeric_setting,  other_modules,    other_class,  random_stream,
+                             one_sided_draw, split_statistics, hidden_precision, other_setting};
+  if (std::ranges::none_of(explanations, [&](const auto& explains) { return explains(c); })) {
+    if (place.maker != nullptr) finding.summary += operators_text(*place.maker);
+    finding.fix =
+        place.maker != nullptr && place.maker->opaque()
+            ? "record both runs at --level module and without compilation, to see which module inside it differs."
+            : "compare that code in the two runs.";
+  }
+  const bool of_one_kind =
+      finding.cause == "model.mode" || finding.cause == "rng.stream" || finding.cause == "precision.dtype";
+  return {finding, of_one_kind || place.maker == nullptr ? "" : place.maker->a->class_name()};
+}
+
+}  // namespace traindiff

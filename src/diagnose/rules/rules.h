@@ -1,0 +1,127 @@
+// The rules, in the order in which they look at a step. Each has a file of its own.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_set>
+
+#include "diagnose/inquiry.h"
+
+namespace traindiff {
+
+// model.structure: parameters that only one run has, other shapes, other ties.
+void judge_structure(Inquiry& inquiry);
+
+// init.weights, weights.values, and precision.dtype for weights.
+class WeightRule {
+ public:
+  void judge(Inquiry& inquiry);
+
+ private:
+  struct Last {
+    double error = 0;
+    uint64_t hash_a = 0;
+    uint64_t hash_b = 0;
+  };
+  void judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& pairs, bool buffers);
+
+  std::map<std::string, Last, std::less<>> last_;  // as the previous step left each of a's names
+  double worst_ = 0;                               // among those
+  bool fresh_ = false;  // a run is at its start or has built a model, so there is no drift to allow for
+  bool started_ = false;
+  std::optional<Side> evaluated_in_training_mode_;
+};
+
+// data.order, data.values. Telling them apart takes the samples of later steps, so the finding comes at the end.
+class DataRule {
+ public:
+  void judge(Inquiry& inquiry);
+  void finish(Ledger& ledger);
+  void note_forward_error(double error) { forward_error_ = std::max(forward_error_, error); }
+
+ private:
+  struct Mismatch {
+    Finding finding;  // what to say if the samples are not a's
+    Ledger::Basis basis = Ledger::Basis::firm;
+    bool may_be_order = false;
+    std::string repeated;  // says which run has trained on this batch before, if only one has
+  };
+  void collect(const Inquiry& inquiry, const PassPair& pass);
+  void judge_pass(Inquiry& inquiry, const PassPair& pass);
+
+  std::optional<Mismatch> mismatch_;
+  std::unordered_set<uint64_t> samples_a_;
+  std::unordered_set<uint64_t> samples_b_;
+  std::unordered_set<uint64_t> strays_a_;  // samples of batches that differed, and that the other's batch lacked
+  std::unordered_set<uint64_t> strays_b_;
+  std::map<uint64_t, int64_t> batches_a_;  // the step of each batch
+  std::map<uint64_t, int64_t> batches_b_;
+  double forward_error_ = 0;  // the worst so far: data can be a model's own earlier output
+};
+
+// model.forward and its relatives, from the values. Either the passes before the update, or those after it.
+class ForwardRule {
+ public:
+  void judge(Inquiry& inquiry, bool after_update);
+
+ private:
+  std::set<std::string, std::less<>> routers_;  // modules seen to select, which passes with no graph can't show
+};
+
+// model.forward and model.mode from modules' settings, where the values are too blurred to show them.
+class SettingsRule {
+ public:
+  void judge(Inquiry& inquiry);
+
+ private:
+  std::set<std::string> cleared_;  // differences that sharp values showed to be harmless
+};
+
+// model.forward for running statistics.
+void judge_buffers(Inquiry& inquiry);
+
+// amp.scale.
+void judge_scaler(Inquiry& inquiry);
+
+// grad.lost for a micro-batch that is run forward and never backward.
+void judge_unreached(Inquiry& inquiry);
+
+// loss.value, and grad.scale for a loss that is only multiplied.
+void judge_loss(Inquiry& inquiry);
+
+// rng.stream and model.forward for a checkpointed forward that comes out otherwise the second time.
+void judge_recomputation(Inquiry& inquiry);
+
+// grad.missing, grad.stale, grad.lost: what each run did with its gradients, whatever their values.
+void judge_accumulation(Inquiry& inquiry);
+
+// model.backward and grad.scale, from the values.
+void judge_backward(Inquiry& inquiry);
+
+// grad.clip and grad.scale, between backward and the optimizer.
+void judge_clipping(Inquiry& inquiry);
+
+// optim.frozen, and `unexplained` for updates that differ more than their gradients.
+class UpdateRule {
+ public:
+  void judge(Inquiry& inquiry);
+
+ private:
+  std::map<std::string, double, std::less<>> gradient_errors_;  // the worst so far, which the optimizer's state carries
+};
+
+// Steps with no detail: the loss and the totals.
+class CurveRule {
+ public:
+  void judge(Inquiry& inquiry);
+
+ private:
+  double drift_ = 0;   // the largest relative gap so far
+  double factor_ = 1;  // on b's loss, which it takes out again
+  double unit_ = kFloat32Unit;
+};
+
+}  // namespace traindiff

@@ -1,0 +1,194 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/generators.h"
+#include "diagnose/rules/rules.h"
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+// Independent draws from one distribution are 1.4 apart.
+constexpr double kUnrelated = 0.7;
+
+// Initialisers that take a root or a factorisation round like any other code. In 16 bits they round once, at the end.
+double starting_tolerance(const Gap& gap) { return kForwardGain * kFloat32Unit + 2 * gap.unit; }
+
+double deviation(const Gap& gap, double norm) {
+  return norm / std::sqrt(static_cast<double>(std::max<int64_t>(gap.count, 1)));
+}
+
+void explain_start(const Inquiry& inquiry, const ParameterPair& pair, Finding& finding) {
+  const Gap& gap = pair.weight;
+  const auto seeds = differing_seeds(inquiry.step);
+  const double size_a = deviation(gap, gap.norm_a);
+  const double size_b = deviation(gap, gap.norm_b);
+  const bool same_size =
+      std::abs(size_b - size_a) < (0.05 + 3 / std::sqrt(static_cast<double>(gap.count))) * std::max(size_a, size_b);
+  finding.fix = "start both runs from the same weights.";
+  if (gap.norm_a > 0 && gap.norm_b > 0 && is_pure_factor(gap, {})) {
+    finding.summary = fmt::format("The starting values are a's times {}.", precise(1 + gap.scale));
+    finding.fix = "give b's initialiser a's gain or standard deviation.";
+  } else if (gap.error < 2 * kBfloat16Unit) {
+    finding.summary = fmt::format("The starting values differ by {}, as a trip through a 16-bit type would make them.",
+                                  rough(gap.error));
+    finding.fix = "save and load the weights in full precision.";
+  } else if (!same_size) {
+    finding.summary = fmt::format("The starting values have a root mean square of {} in a and {} in b.", rough(size_a),
+                                  rough(size_b));
+    finding.fix = "use a's initialiser in b, and check that any checkpoint is loaded into this tensor.";
+  } else if (gap.error < kUnrelated) {
+    finding.summary = fmt::format("The starting values differ by {}.", rough(gap.error));
+    finding.fix = "check that both runs load the same checkpoint, and that nothing changes it before the first step.";
+  } else if (seeds) {
+    finding.summary = fmt::format("The starting values are other random numbers: a's seed is {} and b's is {}.",
+                                  seeds->first, seeds->second);
+    finding.fix = fmt::format("seed b with {} before its model is built.", seeds->first);
+  } else {
+    finding.summary = "The starting values are unrelated, though of the same size.";
+    finding.fix =
+        "seed just before the model is built, build its layers in the same order, and check that any checkpoint is "
+        "loaded into this tensor.";
+  }
+}
+
+void judge_dtype(Inquiry& inquiry, const ParameterPair& pair) {
+  const DType a = pair.a->weight().dtype;
+  const DType b = pair.b->weight().dtype;
+  if (a == b || !is_floating(a) || !is_floating(b)) return;
+  Finding finding = inquiry.finding("precision.dtype", Phase::setup, pair.a->name);
+  finding.summary = fmt::format("The weights are {} in a and {} in b.", dtype_name(a), dtype_name(b));
+  finding.evidence = {{"a", std::string(dtype_name(a))}, {"b", std::string(dtype_name(b))}};
+  finding.fix = fmt::format("keep b's weights in {}; for mixed precision, use autocast and do not cast the model.",
+                            dtype_name(a));
+  inquiry.ledger.add(finding);
+}
+
+bool builds_model(const IndexedStep& step) { return !step.all(Kind::model).empty(); }
+
+bool evaluates_in_training_mode(const IndexedStep& step) {
+  return std::ranges::any_of(step.micro_batches, [](const MicroBatch& micro_batch) {
+    return !micro_batch.trains && !micro_batch.calls.empty() && micro_batch.calls.front()->training();
+  });
+}
+
+// The error of each module's weights taken together, so that a bias of nearly zero does not count for more than it is.
+double worst_module_error(const Inquiry& inquiry) {
+  std::map<std::string_view, std::pair<double, double>> modules;
+  for (const ParameterPair& pair : inquiry.step.parameters) {
+    if (inquiry.idle.contains(pair.a->name)) continue;
+    auto& [distance, norm] = modules[owner_of(pair.a->name)];
+    distance = std::hypot(distance, pair.weight.measured() ? pair.weight.distance : pair.weight.norm_a);
+    norm = std::hypot(norm, std::max(pair.weight.norm_a, pair.weight.norm_b));
+  }
+  double worst = 0;
+  for (const auto& [name, sizes] : modules) worst = std::max(worst, sizes.second > 0 ? sizes.first / sizes.second : 0);
+  return worst;
+}
+
+}  // namespace
+
+void WeightRule::judge(Inquiry& inquiry) {
+  const StepPair& step = inquiry.step;
+  const bool new_a = builds_model(step.a);
+  const bool new_b = builds_model(step.b);
+  fresh_ =
+      started_ ? fresh_ || (new_a && new_b) : new_a || new_b || step.a.step().index == 0 || step.b.step().index == 0;
+  started_ = true;
+  if (!step.detailed()) {
+    last_.clear();
+    fresh_ = fresh_ && step.a.backward_passes == 0;
+    return;
+  }
+  judge_list(inquiry, step.parameters, false);
+  if (!inquiry.faulted) judge_list(inquiry, step.buffers, true);
+  inquiry.weight_error = worst_module_error(inquiry);
+
+  worst_ = 0;
+  for (const auto* pairs : {&step.parameters, &step.buffers}) {
+    for (const ParameterPair& pair : *pairs) {
+      if (inquiry.idle.contains(pair.a->name)) continue;
+      const Fingerprint& a = pair.a->updated != nullptr ? *pair.a->updated : pair.a->weight();
+      const Fingerprint& b = pair.b->updated != nullptr ? *pair.b->updated : pair.b->weight();
+      const double error = pair.updated ? pair.updated->error : measure(a, b, pair.transposed).error;
+      last_.insert_or_assign(std::string(pair.a->name), Last{error, a.hash, b.hash});
+      worst_ = std::max(worst_, error);
+    }
+  }
+  fresh_ = false;
+  const bool careless_b = evaluates_in_training_mode(step.b);
+  evaluated_in_training_mode_ =
+      careless_b == evaluates_in_training_mode(step.a) ? std::nullopt : std::optional(side(careless_b));
+}
+
+void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& pairs, bool buffers) {
+  const bool structure_differs = inquiry.faulted;
+  const bool has_gradients = inquiry.step.a.backward_passes > 0 && inquiry.step.b.backward_passes > 0;
+  const double parted = worst_module_error(inquiry);
+  for (const ParameterPair& pair : pairs) {
+    const Gap& gap = pair.weight;
+    // A counter of batches differs under accumulation, and matters only through the statistics beside it.
+    if (gap.fit != Gap::Fit::grids || (buffers && gap.integers && gap.count == 1)) continue;
+    if (!buffers) judge_dtype(inquiry, pair);
+    // Other layers draw other random numbers for all that are built after them.
+    if (structure_differs) continue;
+
+    const auto last = last_.find(pair.a->name);
+    const bool known = last != last_.end() && !fresh_;
+    const bool moved_a = known && last->second.hash_a != pair.a->weight().hash;
+    const bool moved_b = known && last->second.hash_b != pair.b->weight().hash;
+    double allowed = starting_tolerance(gap);
+    if (known) {
+      if (!moved_a && !moved_b) continue;
+      // What both runs change, such as an average of weights, takes its error from the other weights.
+      allowed += moved_a && moved_b ? kForwardGain * worst_ : 3 * last->second.error;
+    } else if (!fresh_ && (last_.empty() || worst_ > 0)) {
+      // First seen in the middle of the runs, which have drifted by an unknown amount.
+      if (parted < kUnrelated) continue;
+      allowed = kUnrelated;
+    }
+    if (gap.error <= allowed && !gap.nonfinite_differs) continue;
+
+    Finding finding = inquiry.finding(known ? "weights.values" : "init.weights", Phase::setup, pair.a->name);
+    finding.evidence = {{"error", gap.error}, {"tolerance", allowed}};
+    const bool untouched = has_gradients && pair.a->trainable() && pair.b->trainable() &&
+                           pair.a->gradient() == nullptr && pair.b->gradient() == nullptr;
+    if (!known &&
+        (untouched || inquiry.outcome().value_or(1) < kBackwardGain * kFloat32Unit * std::min(1.0, gap.error / 1e-3))) {
+      finding.summary = "The starting values differ, but no result depends on them.";
+      inquiry.ledger.note(finding);
+      inquiry.idle.insert(pair.a->name);
+      continue;
+    }
+    if (!known) {
+      explain_start(inquiry, pair, finding);
+    } else if (buffers && evaluated_in_training_mode_) {
+      finding.cause = "model.mode";
+      finding.step = inquiry.step.index - 1;
+      finding.phase = Phase::forward;
+      finding.where = owner_of(pair.a->name);
+      finding.run = *evaluated_in_training_mode_;
+      finding.summary = fmt::format("{} evaluates in training mode, which moves the running statistics by {}.",
+                                    letter(finding.run == Side::b), rough(gap.error));
+      finding.fix =
+          "call model.eval() before evaluating and model.train() after; no_grad alone does not stop the statistics.";
+    } else {
+      finding.run = moved_a == moved_b ? Side::both : side(moved_b);
+      finding.summary = fmt::format(
+          "{} changed the values between two steps, outside the optimizer. They differed by {} before and by {} after.",
+          moved_a == moved_b ? "Both runs" : letter(moved_b), rough(last->second.error), rough(gap.error));
+      finding.fix =
+          "look for a clamp, an average, a copy or a load that writes to it between the update and the next forward "
+          "pass.";
+    }
+    // One that both runs compute, or that an optimizer's fault has moved already, may be an effect.
+    inquiry.ledger.add(
+        finding, "",
+        known && moved_a == moved_b && worst_ > allowed / 100 ? Ledger::Basis::blurred : Ledger::Basis::firm);
+    inquiry.faulted = true;
+  }
+}
+
+}  // namespace traindiff

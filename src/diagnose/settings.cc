@@ -1,0 +1,76 @@
+#include "diagnose/settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+bool is_epsilon(std::string_view key) { return key == "eps" || key.ends_with("_eps") || key.ends_with("epsilon"); }
+
+bool enters_arithmetic(std::string_view key, const Value& value) {
+  static constexpr auto kParts =
+      std::to_array<std::string_view>({"scal", "momentum", "slope", "temperature", "alpha", "beta", "theta", "dropout",
+                                       "softcap", "threshold", "smoothing"});
+  if (key == "approximate" || key == "reduction" || key == "align_corners") return true;
+  if (std::holds_alternative<bool>(value) || std::holds_alternative<std::string>(value)) return false;
+  return key == "p" || key == "base" || is_epsilon(key) ||
+         std::ranges::any_of(kParts, [&](std::string_view part) { return key.find(part) != std::string_view::npos; });
+}
+
+bool same(const Attributes& a, const std::string& key_a, const Attributes& b, const std::string& key_b) {
+  const auto x = number(a, key_a);
+  const auto y = number(b, key_b);
+  if (!x || !y) return a.at(key_a) == b.at(key_b);
+  // A setting that is computed, such as 1/sqrt(d), can be rounded in two ways.
+  return *x == *y || std::abs(*x - *y) <= 1e-6 * std::abs(*x) || (std::isnan(*x) && std::isnan(*y));
+}
+
+}  // namespace
+
+std::vector<SettingDifference> differing_settings(const Attributes& a, const Attributes& b) {
+  std::vector<SettingDifference> differences;
+  for (const auto& [key, value] : a) {
+    if (key.starts_with('@')) continue;
+    auto other = b.find(key);
+    if (other == b.end() && is_epsilon(key)) {
+      other = std::ranges::find_if(
+          b, [&](const auto& entry) { return is_epsilon(entry.first) && !a.contains(entry.first); });
+    }
+    if (other == b.end() || same(a, key, b, other->first)) continue;
+    differences.push_back({key, other->first, value, other->second,
+                           enters_arithmetic(key, value) && enters_arithmetic(key, other->second)});
+  }
+  std::ranges::stable_partition(differences, &SettingDifference::numeric);
+  return differences;
+}
+
+void blame_setting(const SettingDifference& difference, const std::string& subject, Finding& finding) {
+  const auto literal = [](const Value& value) {
+    const std::string shown = to_string(value);
+    return std::holds_alternative<std::string>(value) && shown != "None" ? fmt::format("\"{}\"", shown) : shown;
+  };
+  finding.summary += fmt::format("{}{} is {} in a and {} in b.", finding.summary.empty() ? "" : " ", difference.key_a,
+                                 literal(difference.a), literal(difference.b));
+  finding.evidence.insert({{"attribute", difference.key_a}, {"a", difference.a}, {"b", difference.b}});
+  finding.fix = fmt::format("set {}={} on {} in b.", difference.key_b, literal(difference.a), subject);
+}
+
+void blame_mode(const CallPair& call, Finding& finding) {
+  const auto mode = [](const Call& side) { return std::string(side.training() ? "train" : "eval"); };
+  finding.cause = "model.mode";
+  finding.summary =
+      fmt::format("{} is in {} mode in a and in {} mode in b.", module_text(*call.a), mode(*call.a), mode(*call.b));
+  finding.evidence = {{"a", mode(*call.a)}, {"b", mode(*call.b)}};
+  finding.fix =
+      call.a->training()
+          ? "call model.train() in b before this step; evaluation and loading a pretrained model leave it in eval mode."
+          : "call .eval() on it in b before this forward pass; model.train() sets every module back.";
+}
+
+}  // namespace traindiff

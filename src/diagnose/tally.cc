@@ -1,0 +1,152 @@
+#include "diagnose/tally.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+// The tensors of a step that would be paired if the other run had them.
+int64_t count_tensors(const IndexedStep& step, bool detailed) {
+  size_t count = 0;
+  for (const MicroBatch& micro_batch : step.micro_batches) {
+    if (detailed || micro_batch.trains) count += micro_batch.data.size() + micro_batch.losses.size();
+    if (!detailed) continue;
+    count += micro_batch.watches.size();
+    for (const Call* call : micro_batch.calls) {
+      count +=
+          call->inputs.size() + call->outputs.size() + call->input_gradients.size() + call->output_gradients.size();
+    }
+  }
+  for (const auto* list : {&step.parameters, &step.buffers}) {
+    for (const Parameter& each : *list) {
+      if (detailed)
+        count += 1 + std::ranges::count(std::array{each.gradient() != nullptr, each.applied_gradient() != nullptr,
+                                                   each.updated != nullptr},
+                                        true);
+    }
+  }
+  return static_cast<int64_t>(count);
+}
+
+class StepTally {
+ public:
+  StepTally(Tally& tally, const StepPair& step) : tally_(tally), step_(step) {}
+
+  void count() {
+    for (const ParameterPair& pair : step_.parameters) add(pair, false);
+    for (const ParameterPair& pair : step_.buffers) add(pair, true);
+    for (const PassPair& pass : step_.passes) add(pass);
+    if (!step_.detailed()) add_totals();
+    tally_.only_a += std::max<int64_t>(count_tensors(step_.a, step_.detailed()) - paired_a_, 0);
+    tally_.only_b += std::max<int64_t>(count_tensors(step_.b, step_.detailed()) - paired_b_, 0);
+    if (!tally_.first_difference) tally_.first_difference = first_;
+  }
+
+ private:
+  struct What {
+    const char* cause;
+    Phase phase;
+    const char* tensor;
+    std::optional<std::string_view> where;
+    size_t time = 0;
+  };
+
+  void add(const Gap& gap, const What& what, size_t parts_a = 1, size_t parts_b = 1) {
+    if (gap.fit == Gap::Fit::unrelated) return;
+    ++tally_.compared;
+    tally_.results += what.phase >= Phase::forward && what.phase < Phase::update ? 1 : 0;
+    paired_a_ += static_cast<int64_t>(parts_a);
+    paired_b_ += static_cast<int64_t>(parts_b);
+    if (gap.same_bits || tally_.first_difference ||
+        (first_ && std::pair(first_->phase, time_) <= std::pair(what.phase, what.time)))
+      return;
+    time_ = what.time;
+    first_ = Finding{
+        .cause = what.cause,
+        .step = step_.index,
+        .phase = what.phase,
+        .where = what.where ? std::optional(std::string(*what.where)) : std::nullopt,
+        .summary = fmt::format("The first bits that differ are in {}, by {}.", what.tensor, rough(gap.error)),
+        .evidence = {{"error", gap.error}},
+        .fix =
+            "for the same bits, use the same kernels, thread counts and order of sums, and deterministic algorithms."};
+  }
+
+  void add(const std::vector<TensorPair>& pairs, What what) {
+    for (const TensorPair& pair : pairs) {
+      what.time = pair.time;
+      add(pair.gap, what, pair.a.parts.size(), pair.b.parts.size());
+    }
+  }
+
+  void add(const ParameterPair& pair, bool buffer) {
+    const std::string_view name = pair.a->name;
+    add(pair.weight, {step_.index == 0 ? "init.weights" : "weights.values", Phase::setup, "its values", name});
+    if (pair.gradient)
+      add(*pair.gradient, {"model.backward", Phase::backward, "its gradient", name, step_.a.step().events.size()});
+    if (pair.applied) add(*pair.applied, {"unexplained", Phase::update, "its gradient at the optimizer", name});
+    if (pair.updated)
+      add(*pair.updated, {buffer ? "model.forward" : "unexplained", Phase::update, "its updated values", name, 1});
+  }
+
+  void add(const PassPair& pass) {
+    for (const DataPair& data : pass.data) {
+      add(data.tensors.gap, {"data.values", Phase::data, "the batch"}, pass.a.size(), pass.b.size());
+    }
+    for (const CallPair& call : pass.calls) {
+      const std::string_view parent = call.a->parent != nullptr ? call.a->parent->name : owner_of(call.a->name);
+      const Phase phase = pass.a.front()->after_update ? Phase::update : Phase::forward;
+      add(call.inputs, {"model.forward", phase, "an input of one of its children", parent});
+      add(call.outputs, {"model.forward", phase, "its output", call.a->name});
+      add(call.output_gradients, {"model.backward", Phase::backward, "the gradient of a child's output", parent});
+      add(call.input_gradients, {"model.backward", Phase::backward, "the gradient of its input", call.a->name});
+    }
+    add(pass.watches, {"model.forward", Phase::forward, "a watched tensor"});
+    const std::vector<const Event*>& a = pass.a.front()->losses;
+    const std::vector<const Event*>& b = pass.b.front()->losses;
+    for (size_t i = 0; !pass.joined() && a.size() == b.size() && i < a.size(); ++i) {
+      add(measure(*a[i]->tensor, *b[i]->tensor, false, 1 / step_.a.loss_scale, 1 / step_.b.loss_scale),
+          {"loss.value", Phase::loss, "the loss"});
+    }
+  }
+
+  void add_totals() {
+    const std::vector<const Event*> a = step_.a.all(Kind::total);
+    const std::vector<const Event*> b = step_.b.all(Kind::total);
+    for (const std::string_view name : {"gradient", "weight"}) {
+      const auto x = std::find_if(a.rbegin(), a.rend(), [&](const Event* event) { return event->name == name; });
+      const auto y = std::find_if(b.rbegin(), b.rend(), [&](const Event* event) { return event->name == name; });
+      if (x == a.rend() || y == b.rend()) continue;
+      const double norm_a = number((*x)->attributes, "@norm").value_or(0);
+      const double norm_b = number((*y)->attributes, "@norm").value_or(0);
+      const auto hash_a = text((*x)->attributes, "@hash");
+      const auto hash_b = text((*y)->attributes, "@hash");
+      const Gap gap{.fit = Gap::Fit::norms,
+                    .same_bits = hash_a && hash_b ? hash_a == hash_b : to_string(norm_a) == to_string(norm_b),
+                    .error = norm_a > 0 ? std::abs(norm_b / norm_a - 1) : 0};
+      const bool gradient = name == "gradient";
+      add(gap,
+          {"unexplained", gradient ? Phase::backward : Phase::update,
+           gradient ? "the gradients' norm" : "the weights' norm"},
+          0, 0);
+    }
+  }
+
+  Tally& tally_;
+  const StepPair& step_;
+  int64_t paired_a_ = 0;
+  int64_t paired_b_ = 0;
+  std::optional<Finding> first_;
+  size_t time_ = 0;
+};
+
+}  // namespace
+
+void Tally::add(const StepPair& step) { StepTally(*this, step).count(); }
+
+}  // namespace traindiff

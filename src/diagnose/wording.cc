@@ -1,0 +1,51 @@
+#include "diagnose/wording.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+namespace traindiff {
+
+std::string rough(double value) {
+  return std::abs(value) < 0.01 && value != 0 ? fmt::format("{:.1e}", value) : fmt::format("{:.2g}", value);
+}
+
+std::string precise(double value) {
+  // A factor close to 1 needs its digits.
+  const bool near_one = value != 1 && std::abs(value - 1) < 1e-3;
+  return fmt::format("{:.{}g}", value, near_one ? 8 : 5);
+}
+
+std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+std::string plural(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string module_text(const Call& call) {
+  return call.name.empty() ? call.class_name() : fmt::format("{} ({})", call.name, call.class_name());
+}
+
+std::string difference_text(const TensorPair& tensors, bool pure_factor) {
+  const Gap& gap = tensors.gap;
+  const Fingerprint& a = tensors.a.front();
+  const Fingerprint& b = tensors.b.front();
+  if (gap.fit == Gap::Fit::shape)
+    return fmt::format("is {} in a and {} in b", shape_text(a.shape), shape_text(b.shape));
+  if (gap.nonfinite_differs) {
+    return fmt::format("has {} NaN and {} Inf in b, against {} and {} in a", b.statistics.nans, b.statistics.infs,
+                       a.statistics.nans, a.statistics.infs);
+  }
+  if (gap.integers) return "holds other integers";
+  if (pure_factor) return fmt::format("is {} times as large in b", precise(1 + gap.scale));
+  return fmt::format("differs by {}", rough(gap.error));
+}
+
+int64_t whole_number(double value) {
+  if (!(value > 0.5 && value < 1e15)) return 0;
+  const double nearest = std::round(value);
+  return std::abs(value - nearest) <= 1e-3 * nearest ? static_cast<int64_t>(nearest) : 0;
+}
+
+}  // namespace traindiff

@@ -1,0 +1,29 @@
+// The pieces that findings' sentences share.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "align/step_pair.h"
+#include "diagnose/report.h"
+
+namespace traindiff {
+
+std::string rough(double value);    // an error: 6e-05, 0.021
+std::string precise(double value);  // a setting or a factor: 1e-08, 0.125, 1.0004
+std::string shape_text(const Shape& shape);
+std::string plural(int64_t count, std::string_view noun);  // "1 sample", "8 samples"
+
+// "encoder.0 (Linear)", or the class alone for the root.
+std::string module_text(const Call& call);
+
+inline Side side(bool is_b) { return is_b ? Side::b : Side::a; }
+inline const char* letter(bool is_b) { return is_b ? "b" : "a"; }
+
+// "differs by 6e-05", "is 2 times a's", "has 3 NaN or Inf in b and 0 in a", "is [2, 3] in a and [3, 2] in b".
+std::string difference_text(const TensorPair& tensors, bool pure_factor);
+
+// The positive integer that `value` is within a thousandth of, or 0.
+int64_t whole_number(double value);
+
+}  // namespace traindiff

@@ -58,7 +58,7 @@ std::string_view lookup_name(const Event& event) { return event.name.empty() ? k
 
 std::string event_details(const Event& event) {
   std::string title(kind_name(event.kind));
-  if (!event.slot.empty()) title += " " + printable(event.slot);
+  if (!event.slot.empty()) title += ", slot " + printable(event.slot);
   if (event.call != 0) title += fmt::format(", call {}", event.call);
   if (event.micro_batch != 0) title += fmt::format(", micro-batch {}", event.micro_batch);
   std::vector<Row> rows;

@@ -64,7 +64,7 @@ std::string place(const Finding& finding, bool with_moment, bool colour) {
   } else if (finding.count > 1) {
     add("in " + counted(finding.count, "place"));
   }
-  if (finding.run != Side::both) add(finding.run == Side::a ? "in run A" : "in run B");
+  if (finding.run != Side::both) add(finding.run == Side::a ? "in run a" : "in run b");
   if (!finding.ranks.empty()) add("on " + rank_list(finding.ranks));
   if (with_moment) add(moment(finding));
   return out;
@@ -110,7 +110,7 @@ std::string coverage_line(const Coverage& coverage) {
   std::string line = fmt::format("compared {} of {} in {}", with_commas(coverage.compared),
                                  counted(coverage.compared + unpaired, "tensor"), counted(coverage.steps, "step"));
   if (unpaired == 0) return line;
-  return fmt::format("{} ({} only in A, {} only in B)", line, with_commas(coverage.only_a),
+  return fmt::format("{} ({} only in a, {} only in b)", line, with_commas(coverage.only_a),
                      with_commas(coverage.only_b));
 }
 

@@ -9,7 +9,7 @@
 namespace traindiff {
 
 // An empty file. It tells a folder in which nothing was recorded from one that is no recording.
-inline constexpr std::string_view kMarkerName = ".traindiff";
+inline constexpr std::string_view kMarkerName = ".traindiff-recording";
 
 // "rank3-5f0c1a9e77b2d481.traindiff"
 std::string process_file_name(int64_t rank, uint64_t nonce);

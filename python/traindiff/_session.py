@@ -17,7 +17,7 @@ from ._core import Fingerprint, Kind, Reason
 Value = Union[bool, int, float, str]
 Attributes = Mapping[str, Value]
 
-LEVELS = ("step", "module")
+LEVELS = ("step", "module", "op")
 
 # A step that never ends, such as a long inference job, is written in parts of about this many events.
 _PART_EVENTS = 4096
@@ -29,6 +29,7 @@ class Options:
     level: str = "module"
     steps: str | None = None  # "START:END"
     stop_after: int | None = None
+    only: str | None = None  # the module that level "op" is narrowed to; "" is the root
 
 
 class Observer(Protocol):

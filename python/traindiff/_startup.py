@@ -41,6 +41,7 @@ def _options_from_environment() -> Options:
         level=os.environ.get("TRAINDIFF_LEVEL", "module"),
         steps=os.environ.get("TRAINDIFF_STEPS"),
         stop_after=int(stop_after) if stop_after else None,
+        only=os.environ.get("TRAINDIFF_ONLY"),
     )
 
 

@@ -18,9 +18,13 @@ namespace {
 constexpr int kStrictFailure = 125;
 
 std::string parse_level(const std::string& text) {
-  if (text != "step" && text != "module") throw InputError(fmt::format("'{}' is no level. Use step or module.", text));
+  if (text != "step" && text != "module" && text != "op") {
+    throw InputError(fmt::format("'{}' is no level. Use step, module or op.", text));
+  }
   return text;
 }
+
+std::string as_given(const std::string& text) { return text; }
 
 std::string parse_count(const std::string& text) { return std::to_string(whole_number(text, 1)); }
 
@@ -40,10 +44,14 @@ struct Setting {
 
 std::vector<Setting> settings() {
   return {
-      {{"--level", "LEVEL", "step: batches, loss, gradients, weights. module (default): also each module's tensors"},
+      {{"--level", "LEVEL",
+        "step: batches, loss, gradients, weights. module (default): also each module's tensors. op: also operators"},
        "TRAINDIFF_LEVEL",
        parse_level,
        "module"},
+      {{"--only", "MODULE", "With --level op: only this module's operators, by its dotted name; \"\" is the root"},
+       "TRAINDIFF_ONLY",
+       as_given},
       {{"--steps", "START:END", "The steps to record in detail; N means 0:N (default: the first 20 of each model)"},
        "TRAINDIFF_STEPS",
        parse_steps},
@@ -52,6 +60,9 @@ std::vector<Setting> settings() {
 }
 
 Variables parse_settings(const Arguments& arguments) {
+  if (arguments.has("--only") && arguments.value("--level") != "op") {
+    throw InputError("--only chooses the module whose operators are recorded. Add --level op.");
+  }
   Variables variables;
   for (const Setting& setting : settings()) {
     const auto given = arguments.value(setting.parameter.name);

@@ -19,7 +19,7 @@ class Pass(NamedTuple):
 
 
 def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward: Pass) -> None:
-    if not step.saw_forward:
+    if not step.saw_forward or (not step.micro_batch_open and graph.made_since(losses, step.backward_node)):
         # The forward ran inside a compiled function, or without modules: this is the first sign of a new step.
         step.end_if_updated()
         step.enter_micro_batch(None)

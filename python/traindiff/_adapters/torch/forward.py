@@ -14,7 +14,7 @@ from ..._core import Fingerprint, Kind, Role
 from ..._session import Value
 from ..attributes import scalars
 from . import graph, internals
-from .arguments import input_tensors, tensors_in
+from .arguments import input_tensors, replace_inputs, tensors_in
 from .guard import guarded
 from .models import Place, join, unwrapped, walk
 from .step import Step
@@ -61,6 +61,11 @@ class Forward:
         self.listening = False  # to gradients: only during the backward passes that train
         self.output_nodes: set[int] = set()
         self.loss_settings: dict[str, Value] = {}
+        self.fed_args: tuple[object, ...] | None = None  # for the pre-hook to return
+
+    @property
+    def running(self) -> bool:
+        return bool(self._stack)
 
     def before(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
         stack = self._stack
@@ -124,7 +129,8 @@ class Forward:
             self._begin_recomputed(module, args, frame)
             return
         inputs = input_tensors(unwrapped(module), args, internals.keyword_arguments(frame))
-        if _is_not_training(inputs):
+        # Reading a parametrized weight calls a module too.
+        if _is_not_training(inputs) or isinstance(module, torch.nn.utils.parametrize.ParametrizationList):
             self._stack.append(_Call(module, frame, None, opaque=True))
             return
         place = step.models.place(module) or step.models.adopt(module)
@@ -141,7 +147,12 @@ class Forward:
         self._session.flush_if_large()
         if step.enter_micro_batch(None if place.path else place.model):
             self._begin_micro_batch(inputs)
+        if step.steering is not None:
+            step.steering.begin_forward(inputs, gradients)
         step.use(place.model, gradients)
+        if step.steering is not None and (fed := step.steering.batch(join(place.model.prefix or "", place.path), inputs)):
+            self.fed_args = replace_inputs(unwrapped(module), args, internals.keyword_arguments(frame), fed)
+            inputs = [(slot, fed.get(slot, tensor)) for slot, tensor in inputs]
 
         limit = _TRAINING_CALLS if gradients else _EVALUATION_CALLS
         opaque = not step.detailed or self._session.options.level == "step" or self._calls >= limit

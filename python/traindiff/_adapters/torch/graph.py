@@ -140,6 +140,12 @@ def loss_nodes(losses: Iterable[torch.Tensor], model_outputs: set[int]) -> list[
     return [node for _, node in nodes if node.next_functions and internals.sequence_number(node) not in model_outputs]
 
 
+def made_since(losses: Iterable[torch.Tensor], first_node: int) -> bool:
+    """Whether the whole graph is new, and so is not one that an earlier backward pass has retained."""
+    nodes = _breadth_first((loss.grad_fn for loss in losses), lambda _: True)
+    return all(internals.sequence_number(node) >= first_node for node in nodes)
+
+
 def leaves(losses: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     nodes = _breadth_first((loss.grad_fn for loss in losses), lambda _: True)
     return [node.variable for node in nodes if node.name().endswith("AccumulateGrad")]

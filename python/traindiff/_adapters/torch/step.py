@@ -12,6 +12,7 @@ from ..._session import Attributes, Session
 from . import internals
 from .generators import Generators
 from .models import Model, Models, Named
+from .steering import Steering
 from .tensors import Fingerprinter
 
 
@@ -26,6 +27,8 @@ class Step:
         self._prefixes: dict[str, int] = {}  # with a hash of the parameters' names and shapes of the last holder
         self._reset()
         _describe_process(session)
+        options = session.options
+        self.steering = Steering(session) if options.keep or options.feed or options.jitter else None
 
     def _reset(self) -> None:
         self.used: dict[Model, bool] = {}  # whether with gradients
@@ -34,8 +37,9 @@ class Step:
         self.optimizer_steps = 0
         self._begun = False
         self._roots_called: set[Model] = set()  # in this micro-batch
-        self._micro_batch_open = False
-        self._weights_after_backward: object = None
+        self.micro_batch_open = False
+        self._after_backward: tuple[list[Model], object] | None = None  # the models in use then, and their weights
+        self.backward_node = 0  # the sequence number of the first autograd node made after the last backward pass
 
     @property
     def detailed(self) -> bool:
@@ -49,38 +53,39 @@ class Step:
 
     def notice_update(self) -> None:
         """With no optimizer, an update shows only as a change in the weights."""
-        before, self._weights_after_backward = self._weights_after_backward, None
-        if before is None or self.has_optimizer:
+        if self._after_backward is None or self.has_optimizer:
             return
-        if self.parameters() and self._weights_now() != before:
-            self.record_updated(self.parameters())
+        models, before = self._after_backward
+        if self._weights_of(models) != before:
+            self._after_backward = None
+            if self.parameters():  # a model that was freed has changed too, but can't be read
+                self.record_updated(self.parameters())
             self.session.recorder.note_update()
-        else:
-            self._weights_after_backward = before
 
     def note_backward(self) -> None:
-        self._micro_batch_open = False
+        self.micro_batch_open = False
         if not self.has_optimizer:
-            self._weights_after_backward = self._weights_now()
+            self._after_backward = (list(self.used), self._weights_of(list(self.used)))
+        self.backward_node = internals.next_sequence_number()
 
-    def _weights_now(self) -> object:
-        weights = [named.tensor for named in self.parameters()]
+    def _weights_of(self, models: Sequence[Model]) -> object:
+        weights = [named.tensor for model in models for named in model.parameters()]
         total = self.fingerprinter.total(weights)
         self.fingerprinter.settle()
         return [internals.version(weight) for weight in weights], total.hash, repr(total.norm)
 
     def enter_micro_batch(self, root: Model | None) -> bool:
         """A micro-batch ends with a backward pass, or when one of its models is called again. Says if one begins."""
-        begins = not self._micro_batch_open or root in self._roots_called
+        begins = not self.micro_batch_open or root in self._roots_called
         if begins:
             self.session.micro_batch += bool(self._begun)
             self._roots_called.clear()
-            self._micro_batch_open = True
+            self.micro_batch_open = True
         if root is not None:
             self._roots_called.add(root)
         return begins
 
-    def use(self, model: Model, gradients: bool) -> None:
+    def use(self, model: Model, gradients: bool, has_run: bool = False) -> None:
         """Record a model's weights when the step first runs it, and again when it first trains it."""
         known = self.used.get(model)
         if known is not None and known >= gradients:
@@ -98,6 +103,8 @@ class Step:
         if is_new:
             count = sum(named.tensor.numel() for named in parameters)
             self.session.emit(Kind.model, model.prefix or "", "", {"@class": model.class_name, "@parameters": count})
+        if self.steering is not None:
+            self.steering.meet(model, gradients, has_run)
         if self.detailed:
             self.record_weights(model)
         self._begun = True
@@ -142,7 +149,7 @@ class Step:
         if not unknown:
             return names
         for model in self.models.owners(unknown):
-            self.use(model, gradients=True)
+            self.use(model, gradients=True, has_run=True)
         return {id(named.tensor): named for named in self.parameters()}
 
     def record(

@@ -47,6 +47,8 @@ struct Gap {
   double unit = 0;          // the coarser of the two types' rounding units
   double underflow = 0;     // the error that float16's smallest step alone can make
 
+  double noise = 0;  // the error of a harmless twin of a, where one was given
+
   bool measured() const { return fit == Fit::grids || fit == Fit::norms; }
   double rms() const;
 };

@@ -33,6 +33,7 @@ void add_to_call(Call& call, Event& event, size_t time) {
     if (call.end == call.begin) call.end = time;
   }
   if (!event.tensor) return;
+  if (event.kind == Kind::operation) call.operations.push_back(&event);
   if (event.kind == Kind::input) call.inputs.push_back({event.slot, &*event.tensor, time});
   if (event.kind == Kind::output) call.outputs.push_back({event.slot, &*event.tensor, time});
   if (event.kind == Kind::input_gradient) add_gradient(call.input_gradients, event, time);

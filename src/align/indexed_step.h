@@ -33,6 +33,7 @@ struct Call {
   std::vector<Slot> outputs;
   std::vector<Slot> input_gradients;
   std::vector<Slot> output_gradients;
+  std::vector<const Event*> operations;  // of its own code, each with a tensor
 
   std::string class_name() const { return text(*attributes, "@class").value_or(""); }
   bool training() const { return number(*attributes, "@training").value_or(1) != 0; }

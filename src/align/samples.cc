@@ -14,12 +14,6 @@ using MicroBatches = std::vector<const MicroBatch*>;
 // Samples whose sums and norms agree this well are taken for the same one, computed with other rounding.
 constexpr double kSameSample = 1e-4;
 
-int64_t total_samples(const MicroBatches& micro_batches) {
-  int64_t total = 0;
-  for (const MicroBatch* micro_batch : micro_batches) total += micro_batch->samples();
-  return total;
-}
-
 double elements_per_sample(const Event& event, const MicroBatch& micro_batch) {
   return static_cast<double>(element_count(event.tensor->shape)) /
          static_cast<double>(std::max<int64_t>(micro_batch.samples(), 1));
@@ -201,6 +195,12 @@ MicroBatches select(const IndexedStep& step, bool trains, bool after_update) {
 }
 
 }  // namespace
+
+int64_t total_samples(const std::vector<const MicroBatch*>& micro_batches) {
+  int64_t total = 0;
+  for (const MicroBatch* micro_batch : micro_batches) total += micro_batch->samples();
+  return total;
+}
 
 std::vector<PassPair> pair_micro_batches(const IndexedStep& a, const IndexedStep& b) {
   std::vector<PassPair> passes;

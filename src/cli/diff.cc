@@ -12,9 +12,11 @@ namespace {
 int run(const Arguments& arguments) {
   const Recording a = open_recording(arguments.given.at("A"));
   const Recording b = open_recording(arguments.given.at("B"));
+  const std::optional<std::string> noise = arguments.value("--noise");
   const DiffOptions options{.map = arguments.value("--map"),
                             .exact = arguments.has("--exact"),
-                            .compare_attributes = !arguments.has("--no-attributes")};
+                            .compare_attributes = !arguments.has("--no-attributes"),
+                            .noise = noise ? std::optional(open_recording(*noise)) : std::nullopt};
   const Report report = diff(a, b, options);
   print(arguments.has("--json") ? to_json(report) : to_terminal(report, wants_colour()));
   return exit_code(report.verdict);
@@ -33,6 +35,9 @@ Command diff_command() {
               {.name = "--json", .help = "Print the report as JSON"},
               {.name = "--exact", .help = "Count any other bit as a divergence"},
               {.name = "--map", .value = "FILE", .help = "Pairs of names that can't be found otherwise"},
+              {.name = "--noise",
+               .value = "RUN",
+               .help = "A's command recorded with --jitter: a measured floor for rounding"},
               {.name = "--no-attributes", .help = "Judge values alone, not modules' settings such as eps"},
           },
       .epilogue = R"(Exit status: 0 identical or rounding, 1 diverged, 2 error, 3 inconclusive.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "align/noise_floor.h"
 #include "diagnose/wording.h"
 #include "trace/reader.h"
 #include "trace/step_summary.h"
@@ -76,17 +77,24 @@ const Names& Comparison::names_for(const IndexedStep& a, const IndexedStep& b) {
   return known->second;
 }
 
-void Comparison::add(Step a, Step b) {
+void Comparison::add(Step a, Step b, std::optional<Step> twin) {
   const IndexedStep indexed_a(std::move(a));
   const IndexedStep indexed_b(std::move(b));
   const bool detailed = indexed_a.step().detailed && indexed_b.step().detailed;
   if (detailed && !std::exchange(map_checked_, true)) check_map(map_, indexed_a, indexed_b);
-  const StepPair step =
+  StepPair step =
       pair_step(coverage_.steps++, indexed_a, indexed_b, detailed ? names_for(indexed_a, indexed_b) : Names());
   if (detailed && !std::exchange(any_detail_, true)) paired_share_ = paired_share(step);
+  if (detailed && twin && twin->detailed) {
+    const IndexedStep indexed_twin(std::move(*twin));
+    add_noise_floor(step,
+                    pair_step(step.index, indexed_a, indexed_twin, pair_names(indexed_a, indexed_twin, NameMap())));
+  }
   tally_.add(step);
   Inquiry inquiry(step, options_, ledger_);
+  inquiry.earlier_forward_error = forward_error_;
   apply_rules(inquiry);
+  forward_error_ = std::max(forward_error_, inquiry.forward.error);
   if (detailed) note_resolution(inquiry);
 }
 
@@ -97,11 +105,9 @@ void Comparison::apply_rules(Inquiry& inquiry) {
   data_.judge(inquiry);
   if (detailed) {
     forward_.judge(inquiry, /*after_update=*/false);
-    data_.note_forward_error(inquiry.forward.error);
     judge_buffers(inquiry);
     settings_.judge(inquiry);
   }
-  const bool forward_agrees = !inquiry.faulted;
   judge_scaler(inquiry);
   if (detailed) {
     judge_recomputation(inquiry);
@@ -111,8 +117,9 @@ void Comparison::apply_rules(Inquiry& inquiry) {
     judge_backward(inquiry);
     judge_clipping(inquiry);
     updates_.judge(inquiry);
-    if (forward_agrees) forward_.judge(inquiry, /*after_update=*/true);
+    forward_.judge(inquiry, /*after_update=*/true);
   }
+  optimizers_.judge(inquiry);
   curves_.judge(inquiry);
 }
 
@@ -151,6 +158,7 @@ std::optional<std::string> Comparison::why_inconclusive() const {
 
 Report Comparison::finish() {
   data_.finish(ledger_);
+  optimizers_.finish(ledger_);
   Report report{.findings = ledger_.findings(), .notes = ledger_.notes(), .coverage = coverage_};
   report.coverage.compared = tally_.compared;
   report.coverage.only_a = tally_.only_a;

@@ -9,6 +9,7 @@
 #include "align/names.h"
 #include "diagnose/diff.h"
 #include "diagnose/ledger.h"
+#include "diagnose/optimizer/rule.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/tally.h"
 
@@ -18,7 +19,8 @@ class Comparison {
  public:
   Comparison(const DiffOptions& options, const NameMap& map) : options_(options), map_(map) {}
 
-  void add(Step a, Step b);
+  // `twin` is the same step of the run that gives the noise floor.
+  void add(Step a, Step b, std::optional<Step> twin);
 
   // The verdict on the steps that were added. How the recordings ended is the caller's to add.
   Report finish();
@@ -40,12 +42,14 @@ class Comparison {
   ForwardRule forward_;
   SettingsRule settings_;
   UpdateRule updates_;
+  OptimizerRule optimizers_;
   CurveRule curves_;
 
   Tally tally_;
   Coverage coverage_;
   std::optional<double> first_resolution_;
   std::optional<int64_t> blurred_from_;  // the first detailed step that could not be judged
+  double forward_error_ = 0;             // the worst so far
   bool any_detail_ = false;
   bool low_precision_ = false;
   double paired_share_ = 1;  // of the parameters' elements, in the first step that has any

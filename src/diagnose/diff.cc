@@ -48,8 +48,11 @@ Report diff_processes(const Recording& a, const Recording& b, size_t process, co
   Run run_a(a.files[process], a.steps);
   Run run_b(b.files[process], b.steps);
   Comparison comparison(options, map);
-  for (auto x = run_a.next(), y = run_b.next(); x && y; x = run_a.next(), y = run_b.next())
-    comparison.add(std::move(*x), std::move(*y));
+  std::optional<Run> twin;
+  if (options.noise) twin.emplace(options.noise->files[process], options.noise->steps);
+  for (auto x = run_a.next(), y = run_b.next(); x && y; x = run_a.next(), y = run_b.next()) {
+    comparison.add(std::move(*x), std::move(*y), twin ? twin->next() : std::nullopt);
+  }
   run_a.drain();
   run_b.drain();
   Report report = comparison.finish();
@@ -107,6 +110,18 @@ void merge(Report& all, const Report& one) {
   all.coverage.judged_steps = std::min(all.coverage.judged_steps, one.coverage.judged_steps);
 }
 
+// A floor that was measured on a faulty run would hide every fault as large.
+void check_twin(const Recording& a, const Recording& twin) {
+  const Report report = diff(a, twin, {});
+  const auto is_fault = [](const Finding& finding) {
+    return finding.phase <= Phase::data || finding.cause == "rng.stream";
+  };
+  if (report.coverage.compared > 0 && std::ranges::none_of(report.findings, is_fault)) return;
+  throw InputError(fmt::format(
+      "--noise: {} is no twin of {}: {}. Record A's command again with --jitter, and give that", twin.name, a.name,
+      report.findings.empty() ? "they have nothing to compare" : "they differ in " + report.findings.front().cause));
+}
+
 }  // namespace
 
 Report diff(const Recording& a, const Recording& b, const DiffOptions& options) {
@@ -123,7 +138,9 @@ Report diff(const Recording& a, const Recording& b, const DiffOptions& options) 
                             a.name, a.files.size(), b.name, b.files.size()),
                 "record both runs with the same number of processes.")}};
   }
+  if (options.noise) check_twin(a, *options.noise);
   Report report = diff_processes(a, b, 0, options, map);
+  report.coverage.processes = static_cast<int64_t>(a.files.size());
   for (size_t process = 1; process < a.files.size(); ++process)
     merge(report, diff_processes(a, b, process, options, map));
   return report;

@@ -13,6 +13,7 @@ struct DiffOptions {
   std::optional<std::filesystem::path> map;  // pairs of names that can't be found otherwise
   bool exact = false;                        // any other bit is a finding
   bool compare_attributes = true;            // modules' scalar attributes; off, only values are judged
+  std::optional<Recording> noise;            // a harmless twin of `a`, whose distance from it is a measured floor
 };
 
 // `a` is the reference. Throws InputError.

@@ -106,7 +106,7 @@ Gap Inquiry::gradient_gap(const ParameterPair& pair, double factor) const {
   }
   const double norm = std::max(gap.norm_a, gap.norm_b);
   if (norm >= floor) return gap;
-  for (double* part : {&gap.error, &gap.median_error, &gap.rest, &gap.underflow}) *part *= norm / floor;
+  for (double* part : {&gap.error, &gap.median_error, &gap.rest, &gap.underflow, &gap.noise}) *part *= norm / floor;
   if (norm < kSmallVectorGradient * floor) gap.freedom = 0;  // too little is left to have a factor
   return gap;
 }

@@ -28,6 +28,7 @@ struct Inquiry {
 
   std::set<std::string_view> idle;   // a's names of weights that differ, and that nothing in the step depends on
   double weight_error = 0;           // the worst of the others, each against the size of all weights of its module
+  double earlier_forward_error = 0;  // the worst of all earlier steps: a batch can be a model's own earlier output
   Incoming forward;                  // the worst of the training forward passes, weights included
   Incoming backward;                 // the worst of the activations' gradients
   std::optional<double> resolution;  // the largest tolerance that a forward value was held to

@@ -23,18 +23,23 @@ constexpr double kManyFlipsGain = 4;
 // One flip among n values is an error of 1/sqrt(n), and has a chance of n e. It passes G sqrt(e) once in G^2 times.
 constexpr double kOneFlipGain = 100;
 
-// A sum of few values can cancel to nearly nothing by chance.
-double few_values_gain(const Gap& gap) { return gap.count <= 1 ? 100 : gap.count == 2 ? 10 : gap.count <= 4 ? 3 : 1; }
+// A twin whose weights are nudged by one unit tracks harmless error to within about 3 times.
+constexpr double kNoiseGain = 10;
+
+double few_values_gain(const Gap& gap) {
+  return gap.count <= 1 ? 100 : gap.count == 2 ? 10 : gap.count <= kFewValues ? 3 : 1;
+}
 
 double unit(const Incoming& incoming, const Gap& gap) { return std::max(incoming.unit, gap.unit) + gap.underflow; }
 
 bool is_scaled(const Gap& gap, const Incoming& incoming) {
   if (gap.fit != Gap::Fit::grids || gap.freedom < kFewestCells) return false;
-  const double noise = (gap.rest + incoming.error + unit(incoming, gap)) / std::sqrt(std::min(gap.freedom, 256.0));
+  const double noise =
+      (gap.rest + incoming.error + gap.noise + unit(incoming, gap)) / std::sqrt(std::min(gap.freedom, 256.0));
   // A constant that is rounded to the tensor's type is a factor of up to one unit, and a long float32 sum has a bias.
   const double floor = 1.25 * unit(incoming, gap) + incoming.gain * kFloat32Unit;
-  const double gain = kScaleGain * std::sqrt(incoming.gain / kForwardGain);
-  return std::abs(gap.scale) > std::max(floor, gain * (incoming.scale + noise));
+  const double gain = kScaleGain * std::sqrt(std::max(incoming.gain / kForwardGain, 1.0));
+  return std::abs(gap.scale) > std::max(floor + gap.noise, gain * (incoming.scale + noise));
 }
 
 template <size_t size>
@@ -59,8 +64,11 @@ void Incoming::add(const Incoming& other) {
 
 double tolerance(const Incoming& incoming, const Gap& gap) {
   const double error = (incoming.error + unit(incoming, gap)) * few_values_gain(gap);
-  const double large_gain = incoming.gain > kBackwardGain ? 2 * kLargeGain : kLargeGain;
-  return std::min(incoming.gain * error, kLargeError + large_gain * error);
+  const bool opaque = incoming.gain > kBackwardGain;
+  // The gain of opaque code is a guess, which a measurement replaces.
+  const double gain = opaque && gap.noise > 0 ? incoming.gain / kOpaqueGain : incoming.gain;
+  const double measured = std::min(kNoiseGain * gap.noise, kLargeError + 2 * gap.noise);
+  return std::max(measured, std::min(gain * error, kLargeError + (opaque ? 2 : 1) * kLargeGain * error));
 }
 
 bool is_fault(const Gap& gap, const Incoming& incoming) {
@@ -98,6 +106,13 @@ bool selects(std::string_view operators) {
       std::to_array<std::string_view>({" Topk ", " Sort ", " Max ", " Min ", " Kthvalue ", " IndexPut", " IndexAdd ",
                                        " IndexCopy ", " Scatter", " Round ", " Floor ", " Sign "});
   return has_any(operators, kSelections);
+}
+
+bool is_plain(std::string_view operators) {
+  static constexpr auto kSharp =
+      std::to_array<std::string_view>({"Softmax", "Attention", "Exp ", "Log", "Sin", "Cos", "Cum", "Rnn", "Lstm", "Gru",
+                                       "Stack", "Sub ", "Function", "Norm"});
+  return operators.find_first_not_of(' ') != std::string_view::npos && !has_any(operators, kSharp);
 }
 
 double unit_of(std::string_view precision) {

@@ -15,10 +15,15 @@ inline constexpr double kBfloat16Unit = 0x1p-8;
 
 // How many times harmless code may multiply the error that it is given.
 inline constexpr double kForwardGain = 30;
+// For a leaf in 16 bits with no exponential and no recurrence, which rounds only a few times.
+inline constexpr double kPlainGain = 10;
 // Backward subtracts nearly equal numbers in every softmax and normalisation.
 inline constexpr double kBackwardGain = 200;
 // On top of those, for code that is many modules deep with nothing recorded between them.
 inline constexpr double kOpaqueGain = 10;
+
+// A sum of this few values can cancel to nearly nothing by chance.
+inline constexpr int64_t kFewValues = 4;
 
 // The error that reaches a piece of code.
 struct Incoming {
@@ -49,6 +54,9 @@ bool is_pure_factor(const Gap& gap, const Incoming& incoming);
 // Whether any of these operators has a derivative that jumps, as ReLU's does, or an output that does, as top-k's does.
 bool has_kink(std::string_view operators);
 bool selects(std::string_view operators);
+
+// Whether there are operators, and none that turns a large value's rounding into a large relative error.
+bool is_plain(std::string_view operators);
 
 // The rounding unit of a precision that a call names: "bfloat16", "tf32".
 double unit_of(std::string_view precision);

@@ -32,6 +32,7 @@ struct Coverage {
   int64_t compared = 0;  // tensors
   int64_t only_a = 0;
   int64_t only_b = 0;
+  int64_t processes = 1;                                    // of each run
   int64_t steps = 0;                                        // that both runs have
   std::optional<std::pair<int64_t, int64_t>> judged_steps;  // first and last
   std::optional<double> resolution;                         // the smallest relative error sure to be seen in them

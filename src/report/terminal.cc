@@ -55,7 +55,7 @@ std::string headline(const Report& report, bool colour) {
 }
 
 // "layers.2.weight and 8 more, in run b, on ranks 2-3, at step 1, in update"
-std::string place(const Finding& finding, bool with_moment, bool colour) {
+std::string place(const Finding& finding, bool with_moment, bool with_ranks, bool colour) {
   std::string out;
   const auto add = [&out](const std::string& part) { out += (out.empty() ? "" : ", ") + part; };
   if (const auto& where = finding.where) {
@@ -65,7 +65,7 @@ std::string place(const Finding& finding, bool with_moment, bool colour) {
     add("in " + counted(finding.count, "place"));
   }
   if (finding.run != Side::both) add(finding.run == Side::a ? "in run a" : "in run b");
-  if (!finding.ranks.empty()) add("on " + rank_list(finding.ranks));
+  if (with_ranks && !finding.ranks.empty()) add("on " + rank_list(finding.ranks));
   if (with_moment) add(moment(finding));
   return out;
 }
@@ -101,7 +101,6 @@ std::string meaning_of_rounding(const Coverage& coverage) {
                               "would look like rounding.",
                               *coverage.resolution, steps)
                         : fmt::format("That means no fault was seen in {}.", steps);
-  if (last - first + 1 < coverage.steps) out += " Tensors in the other steps could not be judged.";
   return out;
 }
 
@@ -117,15 +116,17 @@ std::string coverage_line(const Coverage& coverage) {
 }  // namespace
 
 std::string to_terminal(const Report& report, bool colour) {
+  const bool several = report.coverage.processes > 1;
   std::string out = headline(report, colour);
   if (report.verdict == Verdict::rounding) out += wrapped(meaning_of_rounding(report.coverage), kIndent);
   for (const Finding& finding : report.findings) {
     const bool elsewhen = moment(finding) != moment(report.findings.front());
-    out += paragraph(painted(printable(finding.cause), kRed, colour), place(finding, elsewhen, colour), finding);
+    out +=
+        paragraph(painted(printable(finding.cause), kRed, colour), place(finding, elsewhen, several, colour), finding);
   }
   for (const Finding& note : report.notes) {
     const std::string title = painted("note: " + printable(note.cause), kYellow, colour);
-    out += paragraph(title, place(note, note.step.has_value(), colour), note);
+    out += paragraph(title, place(note, note.step.has_value(), several, colour), note);
   }
   if (report.verdict != Verdict::error) out += '\n' + painted(coverage_line(report.coverage), kDim, colour) + '\n';
   return out;

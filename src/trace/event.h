@@ -43,8 +43,10 @@ enum class Kind : uint8_t {
   watch = 22,           // traindiff.watch(name, tensor)
   total = 23,           // over all parameters. name: "gradient" or "weight"; @norm, @hash where it is cheap
   recomputed_output = 24,  // a module's output when checkpointing runs it again during backward
+  operation = 25,  // name: an operator of a call's own code; slot: which result; @number, @inputs, @arguments, @source
+  loader = 26,     // slot "epoch": a data loader starts one; @size, @first. slot "workers": they draw alike; @generator
 };
-inline constexpr Kind kLastKind = Kind::recomputed_output;
+inline constexpr Kind kLastKind = Kind::loader;
 
 struct Event {
   Kind kind = Kind::watch;

@@ -111,7 +111,10 @@ bool judge_makeup(Inquiry& inquiry) {
     const Makeup a = makeup(*pair.a);
     const Makeup b = makeup(*pair.b);
     Finding finding = inquiry.finding("grad.stale", Phase::backward, pair.a->name);
-    if (a.stale != b.stale) {
+    // What piles up in a parameter that no optimizer holds is never used.
+    const bool used =
+        (b.stale ? pair.b : pair.a)->applied != nullptr || !(b.stale ? inquiry.step.b : inquiry.step.a).has_optimizer;
+    if (a.stale != b.stale && used) {
       finding.run = side(b.stale);
       finding.summary = fmt::format(
           "In {} the gradient is not empty when the step's first backward pass begins, so an earlier one is added in.",

@@ -30,7 +30,9 @@ std::vector<Place> places_of(const PassPair& pass, double factor) {
   for (Place& place : places) {
     if (factor == 1) break;
     place.tensors.b.factor /= factor;
+    const double noise = place.tensors.gap.noise;
     place.tensors.gap = measure(place.tensors.a, place.tensors.b, pass.order);
+    place.tensors.gap.noise = noise;
   }
   return places;
 }

@@ -82,11 +82,11 @@ std::string describe(const Treatment& run) {
       if (run.is_constant() && !run.clips_scaled())
         return fmt::format("multiplies the gradients by {}", precise(run.factor()));
       if (run.clips_scaled())
-        return fmt::format("clips the gradients to a norm of {} while they are still scaled by {}",
-                           precise(run.after * run.loss_scale), precise(run.loss_scale));
+        return fmt::format("clips the gradients to a norm of {:.4g} while they are still scaled by {}",
+                           run.after * run.loss_scale, precise(run.loss_scale));
       if (!run.is_round(run.after) && run.is_round(run.largest))
         return fmt::format("scales the gradients until the largest value is {}", precise(run.largest));
-      return fmt::format("clips the gradients from a norm of {} to {}", precise(run.before), precise(run.after));
+      return fmt::format("clips the gradients from a norm of {:.5g} to {:.5g}", run.before, run.after);
     case Treatment::Form::each:
       return fmt::format("scales each parameter's gradient by itself, to a norm of at most {}",
                          precise(run.largest_norm));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "align/samples.h"
 #include "diagnose/generators.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
@@ -132,22 +133,30 @@ size_t shared(const std::unordered_set<uint64_t>& some, const std::unordered_set
 
 void DataRule::judge(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
-  size_t paired_a = 0;
-  size_t paired_b = 0;
+  loaders_.read(step);
   bool earlier_evaluation_differs = false;
   for (const PassPair& pass : step.passes) {
     // Generated text feeds a model its own choices, and one near-tie changes all that follows.
     if (!pass.trains() && earlier_evaluation_differs) continue;
     judge_pass(inquiry, pass);
     collect(inquiry, pass);
-    for (const MicroBatch* micro_batch : pass.a) paired_a += micro_batch->reached_by_backward() ? 1 : 0;
-    for (const MicroBatch* micro_batch : pass.b) paired_b += micro_batch->reached_by_backward() ? 1 : 0;
     earlier_evaluation_differs |= !pass.trains() && std::ranges::any_of(pass.calls, [](const CallPair& call) {
       return !call.outputs.empty() && !call.outputs.front().gap.same_bits &&
              call.outputs.front().gap.unit >= kFloat16Unit;
     });
   }
 
+  judge_sample_counts(inquiry);
+}
+
+void DataRule::judge_sample_counts(Inquiry& inquiry) {
+  const StepPair& step = inquiry.step;
+  size_t paired_a = 0;
+  size_t paired_b = 0;
+  for (const PassPair& pass : step.passes) {
+    paired_a += static_cast<size_t>(std::ranges::count_if(pass.a, &MicroBatch::reached_by_backward));
+    paired_b += static_cast<size_t>(std::ranges::count_if(pass.b, &MicroBatch::reached_by_backward));
+  }
   const auto all_paired = [](const IndexedStep& run, size_t paired) {
     return paired == static_cast<size_t>(std::ranges::count_if(run.micro_batches, &MicroBatch::reached_by_backward));
   };
@@ -182,8 +191,9 @@ void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
     const Gap& gap = data.tensors.gap;
     // Without a summary of each sample, micro-batches can't be joined, nor an order seen.
     const bool unknown = gap.fit == Gap::Fit::unrelated || gap.same_bits;
-    const bool rounding = gap.measured() && !gap.integers && !gap.nonfinite_differs &&
-                          gap.error <= tolerance({.error = std::max(forward_error_, inquiry.weight_error)}, gap);
+    const bool rounding =
+        gap.measured() && !gap.integers && !gap.nonfinite_differs &&
+        gap.error <= tolerance({.error = std::max(inquiry.earlier_forward_error, inquiry.weight_error)}, gap);
     const bool reordered = gap.measured() && data.a->tensor->samples.empty() && gap.error == 0;
     if (unknown || rounding || reordered) continue;
     if (pass.trains() && inquiry.leaves_no_mark(1) &&
@@ -210,6 +220,7 @@ void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
   });
   Mismatch mismatch{inquiry.finding("data.values", Phase::data)};
   mismatch.may_be_order = !explain_values(data, mismatch.finding) && main_differs && !labels_agree;
+  mismatch.other_batch_size = total_samples(pass.a) != total_samples(pass.b);
   const bool streams_differ = start_differs(inquiry.step);
   if (!data.tensors.gap.integers || streams_differ) mismatch.basis = inquiry.basis();
   const bool constant_targets =
@@ -254,11 +265,10 @@ void DataRule::finish(Ledger& ledger) {
   const size_t strays = strays_a_.size() + strays_b_.size();
   const bool overlap = found > 0 && static_cast<double>(found) >= kSharedShare * static_cast<double>(strays);
   if (mismatch_->may_be_order && (overlap || !mismatch_->repeated.empty())) {
-    const bool other_size = finding.fix.starts_with("use the same batch size");
     finding.cause = "data.order";
     finding.evidence = {{"samples_out_of_place", static_cast<int64_t>(strays)},
                         {"found_in_the_other_run", static_cast<int64_t>(found)}};
-    if (other_size) {
+    if (mismatch_->other_batch_size) {
       finding.summary += " The samples are the same ones, cut into other batches.";
       finding.fix = "use the same batch size and drop_last in both runs.";
     } else if (mismatch_->repeated.empty()) {
@@ -271,7 +281,9 @@ void DataRule::finish(Ledger& ledger) {
           "check that each epoch is shuffled anew (set_epoch, no reseeding), and that the iterator is not made again "
           "within an epoch.";
     }
-  } else if (mismatch_->may_be_order && finding.cause == "data.values") {
+    if (!mismatch_->other_batch_size && mismatch_->repeated.empty()) loaders_.explain_order(finding);
+  } else if (!(mismatch_->may_be_order && loaders_.explain_order(finding)) && !loaders_.explain_shared_draws(finding) &&
+             mismatch_->may_be_order && finding.cause == "data.values") {
     finding.summary +=
         " Its samples are not in the other run's recorded steps, though another shuffle of a large data set would look "
         "like this too.";

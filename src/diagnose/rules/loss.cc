@@ -140,8 +140,8 @@ class Case {
     if (entry_.output != nullptr) {
       const Gap& output = entry_.output->gap;
       allowed = size * (rounding + 4 * inquiry_.forward.error + inquiry_.forward.unit) +
-                entry_.gradient->gap.norm_a *
-                    (4 * output.distance + (kForwardGain * kFloat32Unit + output.unit) * output.norm_a);
+                entry_.gradient->gap.norm_a * (4 * std::max(output.distance, output.noise * output.norm_a) +
+                                               (kForwardGain * kFloat32Unit + output.unit) * output.norm_a);
     } else {
       allowed += std::max(size, 1.0) *
                  tolerance({.error = incoming_.error, .unit = incoming_.unit, .gain = kForwardGain}, Gap{.count = 256});
@@ -177,7 +177,7 @@ class Case {
           "look for a gradient passed to backward, a hook on the model's output, or a term of the loss that is "
           "detached.";
     } else {
-      report(&entry_.gradient->gap, factor);
+      report(nullptr, factor);
       return;
     }
     inquiry_.report(finding);
@@ -194,10 +194,13 @@ class Case {
   void report(const Gap* gradient, std::optional<double> factor = std::nullopt) {
     Finding finding = inquiry_.finding("loss.value", Phase::loss, scalar_maker(inquiry_, pass_));
     finding.summary = fmt::format("The model's outputs {}, and the loss is {:.7g} in a and {:.7g} in b.",
-                                  entry_.output == nullptr ? "were not recorded" : "agree", a_.value, b_.value);
+                                  pass_.calls.empty() ? "were not recorded" : "agree", a_.value, b_.value);
     finding.evidence = {{"loss_a", a_.value}, {"loss_b", b_.value}};
     finding.fix = "compare the two loss functions: their terms, weights, ignored labels and targets.";
-    if (factor) {
+    if (pass_.calls.empty()) {
+      finding.cause = "unexplained";
+      finding.fix = "record both runs without compiling the whole step: its batch and its forward pass are hidden.";
+    } else if (factor) {
       finding.summary += fmt::format(" Its gradient is {} times a's.", precise(*factor));
       finding.evidence.emplace("factor", *factor);
       finding.fix =

@@ -7,8 +7,11 @@
 #include <set>
 #include <string>
 #include <unordered_set>
+#include <vector>
 
+#include "diagnose/forward/routers.h"
 #include "diagnose/inquiry.h"
+#include "diagnose/loaders.h"
 
 namespace traindiff {
 
@@ -40,16 +43,17 @@ class DataRule {
  public:
   void judge(Inquiry& inquiry);
   void finish(Ledger& ledger);
-  void note_forward_error(double error) { forward_error_ = std::max(forward_error_, error); }
 
  private:
   struct Mismatch {
     Finding finding;  // what to say if the samples are not a's
     Ledger::Basis basis = Ledger::Basis::firm;
     bool may_be_order = false;
+    bool other_batch_size = false;
     std::string repeated;  // says which run has trained on this batch before, if only one has
   };
   void collect(const Inquiry& inquiry, const PassPair& pass);
+  void judge_sample_counts(Inquiry& inquiry);
   void judge_pass(Inquiry& inquiry, const PassPair& pass);
 
   std::optional<Mismatch> mismatch_;
@@ -59,7 +63,7 @@ class DataRule {
   std::unordered_set<uint64_t> strays_b_;
   std::map<uint64_t, int64_t> batches_a_;  // the step of each batch
   std::map<uint64_t, int64_t> batches_b_;
-  double forward_error_ = 0;  // the worst so far: data can be a model's own earlier output
+  Loaders loaders_;
 };
 
 // model.forward and its relatives, from the values. Either the passes before the update, or those after it.
@@ -68,7 +72,7 @@ class ForwardRule {
   void judge(Inquiry& inquiry, bool after_update);
 
  private:
-  std::set<std::string, std::less<>> routers_;  // modules seen to select, which passes with no graph can't show
+  Routers routers_;
 };
 
 // model.forward and model.mode from modules' settings, where the values are too blurred to show them.

@@ -26,8 +26,13 @@ Report diverged() {
                         .evidence = {{"a", 1e-8}, {"b", 1e-6}},
                         .fix = "use one."}},
           .notes = {{.cause = "env.setting", .run = Side::b, .summary = "No value changed."}},
-          .coverage = {
-              .compared = 1204, .only_a = 4, .only_b = 2, .steps = 10, .judged_steps = {{0, 9}}, .resolution = 2e-6}};
+          .coverage = {.compared = 1204,
+                       .only_a = 4,
+                       .only_b = 2,
+                       .processes = 4,
+                       .steps = 10,
+                       .judged_steps = {{0, 9}},
+                       .resolution = 2e-6}};
 }
 
 // On one line.

@@ -1,10 +1,10 @@
-#include "diagnose/rules/forward_cause.h"
+#include "diagnose/forward/cause.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <sstream>
 
+#include "diagnose/forward/operations.h"
 #include "diagnose/generators.h"
 #include "diagnose/operators.h"
 #include "diagnose/settings.h"
@@ -29,7 +29,7 @@ struct Case {
 std::string observation(const Place& place, const Incoming& incoming) {
   const std::string difference = difference_text(*place.tensors, is_pure_factor(place.tensors->gap, incoming));
   const std::string before = incoming.error == 0 ? "are identical" : fmt::format("agree to {}", rough(incoming.error));
-  if (place.is_output && place.call->is_leaf()) {
+  if (place.is_leaf_output()) {
     return fmt::format("The inputs and weights of {} {}, and its output {}.", module_text(*place.call->a), before,
                        difference);
   }
@@ -72,10 +72,7 @@ bool random_stream(const Case& c) {
   if (draw_a == nullptr && draw_b == nullptr) {
     draw_a = host_draw_after(step.a, c.place.since_a);
     draw_b = host_draw_after(step.b, c.place.since_b);
-    const bool built_in =
-        c.maker() != nullptr && c.maker()->is_leaf() && c.maker()->a->class_name() != c.maker()->b->class_name();
-    if (built_in || draw_a == nullptr || draw_b == nullptr ||
-        state_before(step.a, *draw_a) == state_before(step.b, *draw_b))
+    if (draw_a == nullptr || draw_b == nullptr || state_before(step.a, *draw_a) == state_before(step.b, *draw_b))
       return false;
   }
   if (draw_a == nullptr || draw_b == nullptr) return false;
@@ -100,17 +97,14 @@ bool one_sided_draw(const Case& c) {
   return true;
 }
 
-// A module without a partner that ran since the place before.
-const Call* unpaired_call(const std::vector<const Call*>& calls, size_t begin, size_t end) {
-  const auto found = std::ranges::find_if(
-      calls, [&](const Call* call) { return begin < call->begin && call->end < end && call->is_leaf(); });
-  return found == calls.end() ? nullptr : *found;
-}
-
 bool other_modules(const Case& c) {
   if (c.maker() != nullptr && c.maker()->opaque()) return false;
-  const Call* a = unpaired_call(c.pass.only_a, c.place.since_a, c.place.tensors->time);
-  const Call* b = unpaired_call(c.pass.only_b, c.place.since_b, c.place.tensors->time_b);
+  const auto first = [&](bool in_b) {
+    const std::vector<const Call*> calls = unpaired_before(c.pass, c.place, in_b);
+    return calls.empty() ? nullptr : calls.front();
+  };
+  const Call* a = first(false);
+  const Call* b = first(true);
   if (a == nullptr && b == nullptr) return false;
   if (a != nullptr && b != nullptr) {
     c.finding.where = a->name;
@@ -142,6 +136,25 @@ bool other_class(const Case& c) {
   return true;
 }
 
+// A state or a mask that only one run passes is the caller's doing.
+bool other_arguments(const Case& c) {
+  if (!c.place.is_leaf_output() || c.maker()->a->inputs.size() == c.maker()->b->inputs.size()) return false;
+  const bool in_b = c.maker()->b->inputs.size() > c.maker()->a->inputs.size();
+  const std::vector<Slot>& more = (in_b ? c.maker()->b : c.maker()->a)->inputs;
+  const std::vector<Slot>& fewer = (in_b ? c.maker()->a : c.maker()->b)->inputs;
+  const auto extra = std::ranges::find_if(
+      more, [&](const Slot& slot) { return std::ranges::count(fewer, slot.name, &Slot::name) == 0; });
+  if (extra == more.end()) return false;
+  const Call* caller = c.maker()->a->parent;
+  c.finding.where = caller != nullptr ? caller->name : c.maker()->a->name;
+  c.finding.run = side(in_b);
+  c.finding.summary = fmt::format("Only {} passes the argument `{}` to {}, whose output {}.", letter(in_b), extra->name,
+                                  module_text(*c.maker()->a), difference_text(*c.place.tensors, false));
+  c.finding.evidence.emplace("argument", std::string(extra->name));
+  c.finding.fix = fmt::format("{} `{}` in b's call.", in_b ? "leave out or reset" : "pass", extra->name);
+  return true;
+}
+
 bool split_statistics(const Case& c) {
   if (!c.pass.joined() || c.maker() == nullptr || c.maker()->a->class_name().find("BatchNorm") == std::string::npos)
     return false;
@@ -169,17 +182,34 @@ bool hidden_precision(const Case& c) {
 
 }  // namespace
 
-std::optional<std::string_view> maker_name(const Place& place) {
-  if (place.maker != nullptr) return place.maker->a->name;
+std::optional<Finding> explain_types(const Inquiry& inquiry, const Place& place) {
   if (place.call == nullptr) return std::nullopt;
-  return place.call->a->parent != nullptr ? place.call->a->parent->name : owner_of(place.call->a->name);
+  const auto sums = place.is_output && !place.gap().same_bits ? sum_in_other_type(*place.call) : std::nullopt;
+  const DType a = sums ? sums->first->tensor->dtype : place.tensors->a.front().dtype;
+  const DType b = sums ? sums->second->tensor->dtype : place.tensors->b.front().dtype;
+  if (a == b || !is_floating(a) || !is_floating(b)) return std::nullopt;
+  Finding finding = inquiry.finding("precision.dtype", Phase::forward, place.maker_name());
+  const std::string tensor =
+      sums ? "result of " + operation_text(*sums->second)
+           : fmt::format("{} of {}", place.is_output ? "output" : "input", module_text(*place.call->a));
+  finding.summary = fmt::format("The {} is {} in a and {} in b.", tensor, dtype_name(a), dtype_name(b));
+  finding.evidence = {{"a", std::string(dtype_name(a))}, {"b", std::string(dtype_name(b))}};
+  finding.fix = fmt::format("compute it in {} in b.", dtype_name(a));
+  if (place.maker == nullptr) return finding;
+  const std::string autocast_a = text(*place.maker->a->attributes, "@precision").value_or("off");
+  const std::string autocast_b = text(*place.maker->b->attributes, "@precision").value_or("off");
+  if (autocast_a != autocast_b) {
+    finding.summary += fmt::format(" Autocast is {} in a and {} in b.", autocast_a, autocast_b);
+    finding.fix = "give autocast the same type, and the same extent, in both runs.";
+  }
+  return finding;
 }
 
 std::pair<Finding, std::string> explain_place(const Inquiry& inquiry, const PassPair& pass, const Place& place,
                                               const Incoming& incoming) {
   const TensorPair& tensors = *place.tensors;
   Finding finding = inquiry.finding(tensors.gap.fit == Gap::Fit::shape ? "model.structure" : "model.forward",
-                                    Phase::forward, maker_name(place));
+                                    Phase::forward, place.maker_name());
   finding.summary = observation(place, incoming);
   if (tensors.gap.measured()) {
     finding.evidence = {
@@ -192,14 +222,19 @@ std::pair<Finding, std::string> explain_place(const Inquiry& inquiry, const Pass
                draw_between(inquiry.step.a, place.since_a, tensors.time),
                draw_between(inquiry.step.b, place.since_b, tensors.time_b),
                finding};
-  const auto explanations = {mode,           numeric_setting,  other_modules,    other_class,  random_stream,
-                             one_sided_draw, split_statistics, hidden_precision, other_setting};
+  const auto explanations = {mode,          numeric_setting, other_modules,    other_class,      other_arguments,
+                             random_stream, one_sided_draw,  split_statistics, hidden_precision, other_setting};
   if (std::ranges::none_of(explanations, [&](const auto& explains) { return explains(c); })) {
     if (place.maker != nullptr) finding.summary += operators_text(*place.maker);
     finding.fix =
         place.maker != nullptr && place.maker->opaque()
             ? "record both runs at --level module and without compilation, to see which module inside it differs."
-            : "compare that code in the two runs.";
+            : fmt::format(
+                  "compare that code in the two runs; `record --level op --only '{}'` names the operator and its line.",
+                  place.maker_name().value_or(""));
+  }
+  if (blame_operation(place, incoming, finding) && finding.fix.starts_with("compare that code")) {
+    finding.fix = "make b's line compute what a's does.";
   }
   const bool of_one_kind =
       finding.cause == "model.mode" || finding.cause == "rng.stream" || finding.cause == "precision.dtype";

@@ -1,0 +1,107 @@
+#include "diagnose/forward/incoming.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/operators.h"
+
+namespace traindiff {
+namespace {
+
+// A leaf may read what is not among its arguments, such as a cache, so it is allowed a share of the worst error.
+constexpr double kUnseenInputs = 0.1;
+
+// A function with no weights, such as ReLU, can drop most of the signal and keep the error: up to this many times.
+constexpr double kMostLoss = 10;
+
+// With more leaves than this unseen since the last place, the code in between counts as opaque.
+constexpr size_t kMostUnseenLeaves = 2;
+
+bool is_added(std::string_view name) { return name.find("bias") != std::string_view::npos || name.ends_with("mean"); }
+
+}  // namespace
+
+ForwardErrors::ForwardErrors(const Inquiry& inquiry, const PassPair& pass) : worst(inquiry.forward), pass_(pass) {
+  const StepPair& step = inquiry.step;
+  for (const auto* pairs : {&step.parameters, &step.buffers}) {
+    for (const ParameterPair& pair : *pairs) {
+      if (inquiry.idle.contains(pair.a->name) || pair.weight.integers) continue;
+      for (const std::string& name : pair.a->names()) {
+        if (const CallPair* host = inquiry.host(name)) {
+          weights_[host->a->name].push_back(&pair);
+        } else {
+          worst.add(weight_gap(pair));
+        }
+      }
+    }
+  }
+  // Nothing is known of weights that have no partner, except that they will have drifted as the others have.
+  if (!step.only_a.empty()) worst.add(Incoming{.error = inquiry.weight_error});
+  for (const DataPair& data : pass.data) {
+    const Gap& gap = data.tensors.gap;
+    if (data.a->kind != Kind::batch || gap.same_bits || !gap.measured() || gap.integers) continue;
+    // A batch has no grid. Its summaries give a lower bound, and a type's rounding is the least to expect.
+    batch_error_ = std::max({batch_error_, gap.error, gap.unit, inquiry.earlier_forward_error});
+  }
+  worst.add(Incoming{.error = batch_error_});
+}
+
+const Gap& ForwardErrors::weight_gap(const ParameterPair& pair) const {
+  return pass_.a.front()->after_update && pair.updated ? *pair.updated : pair.weight;
+}
+
+Incoming ForwardErrors::of_weights(const CallPair& call, const Gap& output) const {
+  Incoming incoming;
+  for (const Call* side : {call.a, call.b}) {
+    incoming.unit = std::max(incoming.unit, unit_of(text(*side->attributes, "@precision").value_or("")));
+  }
+  const auto found = weights_.find(call.a->name);
+  if (found == weights_.end()) return incoming;
+  for (const ParameterPair* pair : found->second) {
+    Gap gap = weight_gap(*pair);
+    // What is added counts by the size of the sum. A bias that starts at zero is otherwise all error.
+    if (is_added(pair->a->name) && output.rms() > gap.rms()) gap.error *= gap.rms() / output.rms();
+    // A drift in the weights can lie along the output as well as across it.
+    gap.scale = gap.error / 3;
+    incoming.add(gap);
+  }
+  return incoming;
+}
+
+Incoming ForwardErrors::of_inputs(const CallPair& call, const Gap& output) const {
+  Incoming incoming{.error = std::max(kUnseenInputs * worst.error, batch_error_), .unit = worst.unit};
+  std::ptrdiff_t unknown =
+      std::ranges::count_if(call.a->inputs, [](const Slot& slot) { return is_floating(slot.tensor->dtype); });
+  for (const TensorPair& input : call.inputs) {
+    if (input.gap.fit == Gap::Fit::shape) return {.error = 1};
+    if (input.gap.integers || (input.gap.fit != Gap::Fit::grids && !input.gap.same_bits)) continue;
+    --unknown;
+    Gap gap = input.gap;
+    if (!weights_.contains(call.a->name) && output.rms() > 0)
+      gap.error *= std::clamp(gap.rms() / output.rms(), 1.0, kMostLoss);
+    incoming.add(gap);
+  }
+  if (unknown > 0) incoming.add(worst);
+  return incoming;
+}
+
+Incoming ForwardErrors::at(const Place& place) const {
+  Incoming incoming = place.is_leaf_output() ? of_inputs(*place.call, place.gap()) : worst;
+  if (const CallPair* maker = place.maker) {
+    const Incoming weights = of_weights(*maker, place.gap());
+    const double both = incoming.error + weights.error;
+    incoming.add(weights);
+    // Code that casts to 16 bits and back turns an error e into whole steps of that type, in a share e/u of the values.
+    incoming.error = casts(*maker->a) && casts(*maker->b) ? std::max(both, std::sqrt(both * kBfloat16Unit)) : both;
+  }
+  if ((place.is_output && place.call->opaque()) || unpaired_before(pass_, place, false).size() > kMostUnseenLeaves ||
+      unpaired_before(pass_, place, true).size() > kMostUnseenLeaves) {
+    incoming.gain = kForwardGain * kOpaqueGain;
+  } else if (place.is_leaf_output() && incoming.low_precision() && is_plain(place.call->a->operators) &&
+             is_plain(place.call->b->operators)) {
+    incoming.gain = kPlainGain;
+  }
+  return incoming;
+}
+
+}  // namespace traindiff

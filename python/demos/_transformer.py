@@ -16,7 +16,7 @@ class Attention(nn.Module):
         self.out = nn.Linear(WIDTH, WIDTH)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scores = q @ k.mT * q.shape[-1] ** -0.5
+        scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5
         future = torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
         return scores.masked_fill(future, -torch.inf).softmax(-1) @ v
 
@@ -38,8 +38,8 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.attention_norm(x))
-        x = x + self.down(self.activation(self.up(self.mlp_norm(x))))
-        return x
+        y: Tensor = x + self.down(self.activation(self.up(self.mlp_norm(x))))
+        return y
 
 
 class Transformer(nn.Module):

@@ -5,7 +5,6 @@
 #include <zstd.h>
 
 #include <bit>
-#include <cstring>
 #include <new>
 #include <stdexcept>
 
@@ -27,7 +26,7 @@ void put(std::string& out, Number number) {
 
 template <typename Number>
 void take(std::string_view& bytes, Number& number) {
-  std::memcpy(&number, bytes.data(), sizeof number);
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
   bytes.remove_prefix(sizeof number);
 }
 

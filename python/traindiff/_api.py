@@ -12,6 +12,7 @@ from typing import Any, TypeVar, Union
 
 from . import _core, _startup
 from ._imports import when_imported
+from ._kept import KINDS
 from ._session import LEVELS, Options, Session, sessions
 
 _Path = Union[str, "os.PathLike[str]"]
@@ -33,14 +34,25 @@ class Report:
 
 
 @contextlib.contextmanager
-def record(folder: _Path, *, level: str = "module", steps: str | None = None, force: bool = False) -> Iterator[None]:
+def record(
+    folder: _Path,
+    *,
+    level: str = "module",
+    steps: str | None = None,
+    keep: str | None = None,
+    jitter: bool = False,
+    force: bool = False,
+) -> Iterator[None]:
     """Record the training inside the block. The options are those of `traindiff record`.
 
     Raises ValueError if `folder` holds an earlier recording and `force` is not set.
     """
     if level not in LEVELS:
         raise ValueError(f"level is {level!r}; choose from {', '.join(LEVELS)}")
-    session = Session(Options(os.path.abspath(folder), level, steps))
+    kinds = () if keep is None else tuple(keep.split(","))
+    if not set(kinds) <= set(KINDS):
+        raise ValueError(f"keep is {keep!r}; list some of {','.join(KINDS)}")
+    session = Session(Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter))
     _core.prepare_folder(session.options.folder, force)
     sessions.append(session)
     try:

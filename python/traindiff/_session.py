@@ -9,7 +9,7 @@ import platform
 import sys
 import time
 from collections.abc import Mapping
-from typing import Callable, Protocol, Union
+from typing import Callable, NoReturn, Protocol, Union
 
 from . import _core, _status
 from ._core import Fingerprint, Kind, Reason
@@ -22,6 +22,21 @@ LEVELS = ("step", "module", "op")
 # A step that never ends, such as a long inference job, is written in parts of about this many events.
 _PART_EVENTS = 4096
 
+# The exit status when fed values don't fit: that of every traindiff command for unusable input.
+_REFUSED = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    """`record --from` and the flags that go with it."""
+
+    run: str  # a recording's folder
+    kinds: tuple[str, ...]
+    start: int  # its step that is fed first
+    end: int
+    reload_weights: bool
+    repeat_batch: bool
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -30,6 +45,9 @@ class Options:
     steps: str | None = None  # "START:END"
     stop_after: int | None = None
     only: str | None = None  # the module that level "op" is narrowed to; "" is the root
+    keep: tuple[str, ...] = ()
+    feed: Feed | None = None
+    jitter: bool = False
 
 
 class Observer(Protocol):
@@ -54,12 +72,14 @@ class Session:
         self.open = True
         self.stopped = False
         self.micro_batch = 0
+        self.rank = 0
         self._started_ns = time.time_ns()
         self._late: list[tuple[int, Callable[[], Attributes]]] = []
 
     def describe(self, framework: str, version: str, rank: int, world_size: int) -> None:
         """Say who is recording. Only the script's name is kept, since its arguments can hold secrets."""
-        attributes = {
+        self.rank = rank
+        attributes: dict[str, Value] = {
             "level": self.options.level,
             "framework": framework,
             "framework_version": version,
@@ -69,6 +89,11 @@ class Session:
         }
         if self.options.steps is not None:
             attributes["steps"] = self.options.steps
+        if self.options.jitter:
+            attributes["jitter"] = True
+        if (feed := self.options.feed) is not None:
+            attributes["fed"] = ",".join(feed.kinds)
+            attributes.update((flag, True) for flag in ("reload_weights", "repeat_batch") if getattr(feed, flag))
         self.recorder.describe(rank, world_size, self._started_ns, attributes)
 
     def emit(
@@ -123,6 +148,14 @@ class Session:
             self.close(Reason.interrupted, "SIGINT")
         else:
             self.close(Reason.exception, type(error).__name__)
+
+    def refuse(self, problem: str) -> NoReturn:
+        """End the program, since a run that is not fed as asked would be compared as if it had been."""
+        message = f"--from {self.options.feed.run}: {problem}" if self.options.feed else problem
+        _status.report("refused", message)
+        sys.stderr.write(f"traindiff: error: {message}\n")
+        self.close(Reason.exception, "values from --from that don't fit")
+        raise SystemExit(_REFUSED)
 
     def fail(self, error: Exception) -> None:
         """Warn once and stop recording. The training goes on."""

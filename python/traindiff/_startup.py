@@ -8,7 +8,7 @@ import os
 import sys
 from types import ModuleType
 
-from ._session import Options, Session, sessions
+from ._session import Feed, Options, Session, sessions
 
 adapters: list[ModuleType] = []
 
@@ -30,6 +30,8 @@ def install_for(session: Session, framework: str) -> None:
         if adapter not in adapters:
             adapter.install()
             adapters.append(adapter)
+        if session.options.keep or session.options.feed:
+            importlib.import_module(f"._adapters.{framework}.functional", __package__).intercept(session.options)
     except Exception as error:
         session.fail(error)
 
@@ -42,7 +44,28 @@ def _options_from_environment() -> Options:
         steps=os.environ.get("TRAINDIFF_STEPS"),
         stop_after=int(stop_after) if stop_after else None,
         only=os.environ.get("TRAINDIFF_ONLY"),
+        keep=_list("TRAINDIFF_KEEP"),
+        feed=_feed_from_environment(),
+        jitter="TRAINDIFF_JITTER" in os.environ,
     )
+
+
+def _feed_from_environment() -> Feed | None:
+    if not os.environ.get("TRAINDIFF_FROM"):
+        return None
+    start, _, end = os.environ.get("TRAINDIFF_FROM_STEPS", ":").partition(":")
+    return Feed(
+        run=os.environ["TRAINDIFF_FROM"],
+        kinds=_list("TRAINDIFF_FEED"),
+        start=int(start or 0),
+        end=int(end or sys.maxsize),
+        reload_weights="TRAINDIFF_RELOAD_WEIGHTS" in os.environ,
+        repeat_batch="TRAINDIFF_REPEAT_BATCH" in os.environ,
+    )
+
+
+def _list(variable: str) -> tuple[str, ...]:
+    return tuple(filter(None, os.environ.get(variable, "").split(",")))
 
 
 def _begin(options: Options) -> Session:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/console.h"
+#include "cli/kept_values.h"
 #include "cli/selected_steps.h"
 #include "cli/table.h"
 #include "report/text.h"
@@ -197,6 +198,7 @@ std::string overview(const Recording& recording) {
     if (file == recording.files.front())
       first_process = model_section(recording, contents) + step_section(contents.steps);
   }
+  out += kept_section(recording);
   if (count > 1) out += "\nWhat follows is from the first process. For another, give its file as RUN.\n";
   return out + first_process;
 }

@@ -81,6 +81,7 @@ Outcome run_recorded(const RecordedRun& run) {
   variables["TRAINDIFF_RECORD"] = folder;
 
   Outcome outcome{.ending = run_process(run.command, variables, &channel)};
+  outcome.refusal = channel.first("refused");
   try {
     outcome.problem = find_problem(folder, run.verify, channel, outcome.ending);
   } catch (const InputError& error) {

@@ -21,6 +21,7 @@ struct RecordedRun {
 struct Outcome {
   Ending ending;
   std::optional<std::string> problem;  // why the recording is empty or unfinished, and what to do
+  std::optional<std::string> refusal;  // why the values of --from did not fit
 };
 
 // Throws InputError, and then nothing was run.

@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "trace/file_names.h"
+#include "trace/kept_files.h"
 #include "trace/reader.h"
 
 namespace traindiff {
@@ -116,7 +117,8 @@ void prepare_folder(const fs::path& folder, bool force) {
   if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
     refuse_folder(folder, error ? error : std::make_error_code(std::errc::not_a_directory));
   }
-  const std::vector<fs::path> earlier = process_files(folder);
+  std::vector<fs::path> earlier = process_files(folder);
+  for (const KeptFile& file : kept_files(folder)) earlier.push_back(file.path);
   if (!earlier.empty() && !force) {
     throw InputError(fmt::format("{} already holds a recording. Choose another folder, or replace it with --force.",
                                  folder.string()));
@@ -126,6 +128,8 @@ void prepare_folder(const fs::path& folder, bool force) {
     fs::remove(file, error);
     if (error) refuse_folder(folder, error);
   }
+  // This fails, as it should, if the user has files there too.
+  if (!earlier.empty()) rmdir((folder / kKeptFolder).c_str());
   const int marker = open((folder / kMarkerName).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kMarkerMode);
   if (marker >= 0) {
     close(marker);

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import copy
 import dataclasses
 import functools
 import inspect
@@ -42,9 +44,40 @@ def input_tensors(
     module: torch.nn.Module, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> list[tuple[str, torch.Tensor]]:
     """Arguments get the same slot whether they are passed by position or by keyword."""
+    return [found for slot, value in (*_named(module, args), *kwargs.items()) for found in tensors_in(value, slot)]
+
+
+def _named(module: Any, args: tuple[object, ...]) -> list[tuple[str, object]]:
     names = _positional_names(type(module))
-    named = [(names[index] if index < len(names) else str(index), value) for index, value in enumerate(args)]
-    return [found for slot, value in (*named, *kwargs.items()) for found in tensors_in(value, slot)]
+    return [(names[index] if index < len(names) else str(index), value) for index, value in enumerate(args)]
+
+
+def replace_inputs(
+    module: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object], fed: Mapping[str, torch.Tensor]
+) -> tuple[object, ...]:
+    """Gives the new `args`, and changes `kwargs`, which is the call's own."""
+    kwargs.update({key: _replaced(value, key, fed) for key, value in kwargs.items()})
+    return tuple(_replaced(value, slot, fed) for slot, value in _named(module, args))
+
+
+def _replaced(value: Any, slot: str, fed: Mapping[str, torch.Tensor]) -> object:
+    """Containers are copied, since they may be the user's data set."""
+    if isinstance(value, torch.Tensor):
+        return fed.get(slot, value)
+    if not any(name.startswith(f"{slot}.") for name in fed):
+        return value
+    items: dict[Any, object] = {key: _replaced(item, join(slot, str(key)), fed) for key, item in _items(value)}
+    if isinstance(value, (tuple, list)):
+        return getattr(type(value), "_make", type(value))(items.values())
+    if isinstance(value, Mapping) and not isinstance(value, (dict, collections.UserDict)):
+        return items  # a copy of it might share the original's contents
+    twin = copy.copy(value)
+    for key, item in items.items():
+        if isinstance(twin, (dict, collections.UserDict)):
+            twin[key] = item
+        else:
+            object.__setattr__(twin, key, item)  # a dataclass may be frozen
+    return twin
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,10 +13,11 @@ from torch.nn import Module
 from ..._core import Fingerprint, Kind, Role
 from ..._session import Value
 from ..attributes import scalars
-from . import graph, internals
+from . import graph, internals, loaders
 from .arguments import input_tensors, replace_inputs, tensors_in
 from .guard import guarded
 from .models import Place, join, unwrapped, walk
+from .operations import Operations
 from .step import Step
 
 # Past this many calls in a step, a top-level call is recorded as one opaque module. Evaluation gets fewer, since a
@@ -58,9 +59,11 @@ class Forward:
         self._calls = 0
         self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, Fingerprint]] = {}
         self._without_graph: dict[str, int] = {}  # a module's call id, or 0 if it had several
+        self._operations = Operations(step, self._current_call) if step.session.options.level == "op" else None
         self.listening = False  # to gradients: only during the backward passes that train
         self.output_nodes: set[int] = set()
         self.loss_settings: dict[str, Value] = {}
+        self.loss_targets: list[tuple[str, Fingerprint]] = []
         self.fed_args: tuple[object, ...] | None = None  # for the pre-hook to return
 
     @property
@@ -73,7 +76,7 @@ class Forward:
             if self._thread != threading.get_ident():
                 return
             while stack and not is_running(stack[-1].frame, frame):  # KeyboardInterrupt skips even always_call hooks
-                stack.pop()
+                self._pop()
         if not stack:
             self._thread = threading.get_ident()
             self._begin_outermost(module, args, frame)
@@ -89,7 +92,7 @@ class Forward:
         if stack[-1].repeats:
             stack[-1].repeats -= 1
             return
-        call = stack.pop()
+        call = self._pop()
         if call.place is None:
             return
         outputs = list(tensors_in(result))
@@ -106,6 +109,15 @@ class Forward:
         )
         if call.lazy:
             self._step.record_weights(call.place.model)
+
+    def _pop(self) -> _Call:
+        call = self._stack.pop()
+        if self._operations is not None:
+            self._operations.stop(call)
+        return call
+
+    def _current_call(self) -> int:
+        return self._stack[-1].id if self._stack else 0
 
     def activation(self, tensor: torch.Tensor, batch_size: int) -> Fingerprint | None:
         """One module's output is the next one's input, and is read once."""
@@ -136,6 +148,7 @@ class Forward:
         place = step.models.place(module) or step.models.adopt(module)
         if place is None:
             self._note_loss_module(module)
+            self._note_loss_targets(module, inputs)
             return
 
         gradients = torch.is_grad_enabled()
@@ -150,7 +163,8 @@ class Forward:
         if step.steering is not None:
             step.steering.begin_forward(inputs, gradients)
         step.use(place.model, gradients)
-        if step.steering is not None and (fed := step.steering.batch(join(place.model.prefix or "", place.path), inputs)):
+        loaders.record(self._session, step.detailed)
+        if step.steering is not None and (fed := step.steering.batch(place, inputs)):
             self.fed_args = replace_inputs(unwrapped(module), args, internals.keyword_arguments(frame), fed)
             inputs = [(slot, fed.get(slot, tensor)) for slot, tensor in inputs]
 
@@ -172,6 +186,7 @@ class Forward:
         self._seen.clear()
         self._without_graph.clear()
         self.output_nodes.clear()
+        self.loss_targets = []
         if self._counted_step != self._session.recorder.step:
             self._counted_step, self._calls = self._session.recorder.step, 0
 
@@ -211,9 +226,20 @@ class Forward:
         self._record_inputs(call, inputs)
 
     def _note_loss_module(self, module: Module) -> None:
-        if self._step.detailed and type(module).__name__.endswith("Loss"):
+        if self._step.detailed and _is_loss(module):
             self.loss_settings = {**scalars(vars(module)), "@class": type(module).__name__}
             self.loss_settings.pop("training", None)
+
+    def _note_loss_targets(self, module: Module, inputs: _Tensors) -> None:
+        """A hand-written loss keeps no target for backward. If it is a module, its arguments show them."""
+        step = self._step
+        if step.saw_forward and _is_loss(module) and any(tensor.grad_fn is not None for _, tensor in inputs):
+            given = (
+                step.fingerprinter.take(each, Role.batch, step.batch_size)
+                for _, each in inputs
+                if not each.requires_grad
+            )
+            self.loss_targets = [(type(module).__name__, target) for target in given if target is not None]
 
     def _open(self, call: _Call, inputs: _Tensors) -> None:
         module = unwrapped(call.module)
@@ -227,7 +253,7 @@ class Forward:
         attributes["@gradients"] = torch.is_grad_enabled()
         if call.opaque and internals.children(module):
             attributes["@opaque"] = True
-        precision = _precision(inputs[0][1].device.type) if inputs else None
+        precision = _precision(module, inputs[0][1].device.type) if inputs else None
         if precision is not None:
             attributes["@precision"] = precision
         self._session.emit(Kind.call, call.name, "", attributes, None, call.id)
@@ -237,6 +263,11 @@ class Forward:
     def _record_inputs(self, call: _Call, inputs: _Tensors) -> None:
         self._record_tensors(Kind.input, call, inputs)
         _note_edges(call, inputs)
+        if self._operations is not None:
+            if self._operations.wants(call.name):
+                self._operations.start(call)
+            if internals.is_compiled(call.module):
+                self._operations.note_compiled()
 
     def _record_tensors(self, kind: Kind, call: _Call, tensors: _Tensors) -> None:
         for slot, tensor in tensors:
@@ -276,7 +307,9 @@ class Forward:
         for slot, tensor in tracked.values():
             graph.hook_output(tensor, slot, call.first_node, functools.partial(listener, Kind.output_gradient))
         tensors = [tensor for _, tensor in tracked.values()]
-        return graph.hook_inputs(tensors, call.inputs, call.first_node, functools.partial(listener, Kind.input_gradient))
+        return graph.hook_inputs(
+            tensors, call.inputs, call.first_node, functools.partial(listener, Kind.input_gradient)
+        )
 
     def _record_gradient(
         self, origin: tuple[str, int, int, int], kind: Kind, slot: str, gradient: torch.Tensor, shape: torch.Size
@@ -309,6 +342,10 @@ def _is_not_training(inputs: _Tensors) -> bool:
     )
 
 
+def _is_loss(module: Module) -> bool:
+    return type(module).__name__.endswith(("Loss", "Criterion", "Entropy"))
+
+
 def _has_rows(tensor: torch.Tensor) -> bool:
     return not tensor.is_nested and tensor.dim() > 0
 
@@ -319,8 +356,14 @@ def _note_edges(call: _Call, inputs: _Tensors) -> None:
             call.inputs.setdefault(edge, graph.Source(slot, tensor.shape))
 
 
-def _precision(device_type: str) -> str | None:
+def _precision(module: Module, device_type: str) -> str | None:
     """The precision that matrix products may drop to, where the tensors' own types don't show it."""
     if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
         return str(torch.get_autocast_dtype(device_type)).rpartition(".")[2]
-    return "tf32" if device_type == "cuda" and internals.allows_tf32() else None
+    if device_type != "cuda":
+        return None
+    # cuDNN may use TF32 by default and matrix products may not, so only a module with a kernel or a state is suspect.
+    in_cudnn = any(hasattr(each, "kernel_size") or isinstance(each, torch.nn.RNNBase) for each in module.modules())
+    return (
+        "tf32" if internals.allows_tf32(in_cudnn=False) or (in_cudnn and internals.allows_tf32(in_cudnn=True)) else None
+    )

@@ -14,7 +14,7 @@ import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import internals
+from . import internals, loaders
 from .guard import notify
 from .observer import Observer
 
@@ -31,6 +31,7 @@ def install() -> None:
     _wrap(torch.autograd, "grad", Observer.before_grad, Observer.after_backward)
     _wrap(internals.scaler_class(), "scale", None, Observer.after_scale)
     _wrap(internals.scaler_class(), "update", None, Observer.after_scaler_update)
+    loaders.install()
     for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):
         internals.keep_from_compiler(entry)
 
@@ -40,9 +41,8 @@ def watch(name: str, tensor: object) -> None:
         notify(Observer, Observer.watch, name, tensor)
 
 
-def _before_module(module: torch.nn.Module, args: tuple[object, ...]) -> None:
-    if not _is_compiling():
-        notify(Observer, Observer.before_module, module, args, sys._getframe(1))
+def _before_module(module: torch.nn.Module, args: tuple[object, ...]) -> Any:
+    return None if _is_compiling() else notify(Observer, Observer.before_module, module, args, sys._getframe(1))
 
 
 def _after_module(module: torch.nn.Module, _args: tuple[object, ...], result: object) -> None:

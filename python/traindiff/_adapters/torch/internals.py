@@ -96,7 +96,7 @@ def own_buffers(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
     return module.__dict__.get("_buffers", {})  # type: ignore[no-any-return]
 
 
-def keyword_arguments(caller: FrameType) -> Mapping[str, object]:
+def keyword_arguments(caller: FrameType) -> dict[str, object]:
     """The keyword arguments of a module call, from the frame that runs its hooks: global pre-hooks get none."""
     arguments = caller.f_locals.get("kwargs")
     return arguments if isinstance(arguments, dict) else {}
@@ -168,9 +168,47 @@ def local_part(tensor: Any) -> torch.Tensor | None:
     return getattr(tensor, "_local_tensor", None)
 
 
-def allows_tf32() -> bool:
+def allows_tf32(*, in_cudnn: bool) -> bool:
     """Reading the older flags raises an error once the user has set the newer ones."""
     backends: Any = torch.backends
     if hasattr(backends, "fp32_precision"):
-        return "tf32" in (backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision)
-    return bool(backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32)
+        return bool((backends.cudnn.conv if in_cudnn else backends.cuda.matmul).fp32_precision == "tf32")
+    return bool((backends.cudnn if in_cudnn else backends.cuda.matmul).allow_tf32)
+
+
+# Operators
+
+
+def watch_operators(
+    run: Callable[[Any, tuple[object, ...], dict[str, object]], object],
+) -> contextlib.AbstractContextManager[object]:
+    """A context in which every operator is handed to `run`, with its arguments, to be called."""
+    base: Any = torch.utils._python_dispatch.TorchDispatchMode
+
+    class Watcher(base):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        def __torch_dispatch__(
+            self, operator: Any, _types: object, args: tuple[object, ...] = (), kwargs: dict[str, object] | None = None
+        ) -> object:
+            return run(operator, args, kwargs or {})
+
+    return Watcher()
+
+
+# Data loaders
+
+
+def loader_classes() -> tuple[Any, list[Any]]:
+    """The base of the iterators, and the classes that fetch a batch."""
+    fetch = torch.utils.data._utils.fetch
+    return torch.utils.data.dataloader._BaseDataLoaderIter, [fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher]
+
+
+def epoch_size(iterator: Any) -> int | None:
+    """The length of the data set if the iterator has just taken its epoch's first indices, and else None."""
+    # A new epoch has a new iterator over the sampler, also where the workers persist.
+    if vars(iterator).get("_traindiff_epoch") is iterator._sampler_iter:
+        return None
+    iterator._traindiff_epoch = iterator._sampler_iter
+    return len(iterator._dataset)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.optim import Optimizer
@@ -28,6 +28,8 @@ class Observer:
 
     def settle(self) -> None:
         self._step.fingerprinter.settle()
+        if self._step.steering is not None:
+            self._step.steering.flush()
 
     def conclude(self) -> None:
         self._step.notice_update()
@@ -37,11 +39,26 @@ class Observer:
             for slot, tensor in tensors_in(value):
                 self._step.record(Kind.watch, str(name), tensor, slot, role=Role.activation)
 
-    def before_module(self, module: torch.nn.Module, args: tuple[object, ...], frame: FrameType) -> None:
+    def before_module(self, module: torch.nn.Module, args: tuple[object, ...], frame: FrameType) -> object:
+        """Gives the arguments that the module is to get instead, or None."""
         self._forward.before(module, args, frame)
+        fed, self._forward.fed_args = self._forward.fed_args, None
+        return fed
 
     def after_module(self, module: torch.nn.Module, result: object) -> None:
         self._forward.after(module, result)
+
+    def before_loss(self, target: torch.Tensor, shape: Sequence[int], trains: bool) -> torch.Tensor | None:
+        steering = self._step.steering
+        if steering is None or internals.in_backward():
+            return None
+        if self._forward.running:
+            steering.note_inner_loss()
+            return None
+        return steering.target(target, shape, trains)
+
+    def before_dropout(self, like: torch.Tensor, drop: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor | None:
+        return None if self._step.steering is None else self._step.steering.dropout(like, drop)
 
     def before_backward(self, args: Sequence[object], kwargs: Mapping[str, object]) -> backward.Pass | None:
         return self._begin_backward(_tensors(_argument(args, kwargs, 0, "tensors")), None)
@@ -58,6 +75,8 @@ class Observer:
         # Reentrant checkpointing runs a backward inside the backward, and a compiler runs one on fake tensors.
         if internals.in_backward() or not losses or any(internals.is_wrapped(loss) for loss in losses):
             return None
+        if self._step.steering is not None:
+            self._step.steering.begin_backward()
         current, self._scale = backward.Pass(self._scale, inputs), None
         backward.begin(self._step, self._forward, losses, current)
         return current
@@ -77,6 +96,8 @@ class Observer:
     def before_update(self, optimizer: Optimizer) -> None:
         if not self._update_recorded:  # L-BFGS calls its closure many times
             self._update_recorded = True
+            if self._step.steering is not None:
+                self._step.steering.begin_update()
             update.before(self._step, optimizer)
             self._step.has_optimizer = True
 
@@ -109,5 +130,7 @@ def _argument(args: Sequence[object], kwargs: Mapping[str, object], position: in
 
 
 def _tensors(value: object) -> list[torch.Tensor]:
-    items = list(value.values()) if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else [value]
+    items = (
+        list(value.values()) if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else [value]
+    )
     return list(items) if all(isinstance(item, torch.Tensor) for item in items) else []

@@ -117,6 +117,8 @@ class Step:
             self.generators.begin_step()
         for named in parameters:
             attributes: Attributes = {"@trainable": named.tensor.requires_grad, "@aliases": " ".join(named.aliases)}
+            if self.steering is not None and self.steering.has_loaded:
+                attributes = {**attributes, "@fed": True}
             self.record(Kind.weight, named.name, named.tensor, attributes=attributes)
         for named in model.buffers():
             self.record(Kind.buffer, named.name, named.tensor)

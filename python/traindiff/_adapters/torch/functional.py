@@ -1,0 +1,117 @@
+"""Stands in for the loss and dropout functions, which no hook reaches. Only `--keep` and `--from` install it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from typing import Any, Callable
+
+import torch
+from torch.nn import functional
+
+from ..._session import Options
+from . import internals
+from .guard import notify
+from .observer import Observer
+
+# Each has the arguments `input` and `target`. The first three take one class index for each row of scores.
+_CLASS_LOSSES = ("cross_entropy", "nll_loss", "multi_margin_loss")
+_LOSSES = (
+    *_CLASS_LOSSES,
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "gaussian_nll_loss",
+    "hinge_embedding_loss",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "multilabel_margin_loss",
+    "multilabel_soft_margin_loss",
+    "poisson_nll_loss",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+)
+# Each multiplies by a mask over 1 - p. The alpha dropouts don't, and follow the generator's state instead.
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
+
+_Handler = Callable[[Callable[..., Any], dict[str, Any]], Any]
+
+_replaced: set[str] = set()
+_running = threading.local()
+_is_compiling = torch.compiler.is_compiling
+
+
+def intercept(options: Options) -> None:
+    kinds = {*options.keep, *(options.feed.kinds if options.feed else ())}
+    for name in _LOSSES if "batches" in kinds else ():
+        _replace(name, _loss)
+    for name in _DROPOUTS if "masks" in kinds else ():
+        _replace(name, _dropout)
+
+
+def _replace(name: str, handler: _Handler) -> None:
+    if name in _replaced:
+        return
+    _replaced.add(name)
+    original = getattr(functional, name)
+    signature = inspect.signature(original)
+
+    def handle(args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+        """NotImplemented leaves the call to the original, which also has the best words for a wrong argument."""
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError:
+            return NotImplemented
+        bound.apply_defaults()
+        if not _is_real(bound.arguments["input"]) or torch.utils.data.get_worker_info() is not None:
+            return NotImplemented
+        return handler(original, dict(bound.arguments))
+
+    @functools.wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        # Under a subclass or a mode, the original calls itself again by its public name.
+        if _is_compiling() or getattr(_running, "inside", False):
+            return original(*args, **kwargs)
+        _running.inside = True
+        try:
+            result = handle(args, kwargs)
+            return original(*args, **kwargs) if result is NotImplemented else result
+        finally:
+            _running.inside = False
+
+    internals.keep_from_compiler(wrapper)
+    internals.keep_from_compiler(handle, callees_too=True)
+    # TorchScript compiles a function's source, and asks this for the function to compile.
+    vars(wrapper)["__prepare_scriptable__"] = lambda: original
+    setattr(functional, name, wrapper)
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not (
+        internals.is_tracing() or internals.is_wrapped(value) or value.is_nested or value.is_meta
+    )
+
+
+def _loss(original: Callable[..., Any], arguments: dict[str, Any]) -> object:
+    scores, target = arguments["input"], arguments["target"]
+    if not _is_real(target):
+        return NotImplemented
+    # Fed sequences may be padded to another length than the run's own targets.
+    shape = target.shape
+    if original.__name__ in _CLASS_LOSSES and scores.dim() == target.dim() + 1 > 1:
+        shape = scores.shape[:1] + scores.shape[2:]
+    fed = notify(Observer, Observer.before_loss, target, shape, scores.requires_grad)
+    return NotImplemented if fed is None else original(**{**arguments, "target": fed})
+
+
+def _dropout(original: Callable[..., Any], arguments: dict[str, Any]) -> object:
+    values, p = arguments["input"], arguments["p"]
+    if not (arguments["training"] and 0 < p < 1 and values.is_floating_point() and values.numel()):
+        return NotImplemented
+    mask = notify(Observer, Observer.before_dropout, values, lambda ones: original(**{**arguments, "input": ones}))
+    if mask is None:
+        return NotImplemented
+    factors = mask.to(values.dtype).div_(1 - p)
+    return values.mul_(factors) if arguments["inplace"] else values * factors

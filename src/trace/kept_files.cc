@@ -1,0 +1,46 @@
+#include "trace/kept_files.h"
+
+#include <optional>
+#include <system_error>
+
+namespace traindiff {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMostDigits = 18;  // so that any such number fits in 64 bits
+
+// Takes `label` and a number off the front of `text`.
+std::optional<int64_t> take_number(std::string_view& text, std::string_view label) {
+  if (!text.starts_with(label)) return std::nullopt;
+  text.remove_prefix(label.size());
+  const std::string digits(text.substr(0, text.find_first_not_of("0123456789")));
+  text.remove_prefix(digits.size());
+  return digits.empty() || digits.size() > kMostDigits ? std::nullopt : std::optional<int64_t>(std::stoll(digits));
+}
+
+std::optional<KeptFile> parse(const fs::path& path) {
+  const std::string name = path.filename();
+  std::string_view rest = name;
+  const auto step = take_number(rest, "rank") ? take_number(rest, "-step") : std::nullopt;
+  for (const std::string_view kind : kKeptKinds) {
+    if (step && take_number(rest, '-' + std::string(kind) + '-')) {
+      return rest == ".safetensors" ? std::optional(KeptFile{path, *step, std::string(kind)}) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<KeptFile> kept_files(const fs::path& recording) {
+  std::vector<KeptFile> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(recording / kKeptFolder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (auto file = parse(entry->path())) files.push_back(std::move(*file));
+  }
+  return files;
+}
+
+}  // namespace traindiff

@@ -1,0 +1,26 @@
+// The files of real values that `record --keep` adds to a recording. Only an adapter reads their contents.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace traindiff {
+
+inline constexpr std::string_view kKeptFolder = "kept";
+inline constexpr std::array<std::string_view, 3> kKeptKinds = {"weights", "batches", "masks"};
+
+// "kept/rank0-step3-weights-0.safetensors"
+struct KeptFile {
+  std::filesystem::path path;
+  int64_t step = 0;
+  std::string kind;
+};
+
+// In no order. Files with other names are not traindiff's.
+std::vector<KeptFile> kept_files(const std::filesystem::path& recording);
+
+}  // namespace traindiff

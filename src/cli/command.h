@@ -10,7 +10,7 @@
 
 namespace traindiff {
 
-struct Parameter {
+struct Option {
   std::string name;   // "--level", or "RUN" for a positional one
   std::string value;  // what the help calls its value; empty for a flag or a positional one
   std::string help;
@@ -19,7 +19,7 @@ struct Parameter {
 };
 
 struct Arguments {
-  std::map<std::string, std::string, std::less<>> given;  // by Parameter::name
+  std::map<std::string, std::string, std::less<>> given;  // by Option::name
   std::vector<std::string> command;                       // the words after "--"
 
   bool has(std::string_view name) const { return given.contains(name); }
@@ -32,7 +32,7 @@ struct Arguments {
 struct Command {
   std::string name;
   std::string summary;
-  std::vector<Parameter> parameters;
+  std::vector<Option> parameters;
   bool wraps_command = false;              // all after "--" is another program's command line
   std::string epilogue;                    // examples, at the end of the help
   int (*run)(const Arguments&) = nullptr;  // gives the exit status; throws InputError
@@ -40,7 +40,9 @@ struct Command {
 
 Command record_command();
 Command diff_command();
+Command investigate_command();
 Command show_command();
+Command explain_command();
 Command demo_command();
 
 }  // namespace traindiff

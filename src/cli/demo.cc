@@ -1,8 +1,6 @@
 // traindiff demo
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <map>
 
@@ -11,6 +9,7 @@
 #include "cli/installation.h"
 #include "cli/recorded_run.h"
 #include "cli/table.h"
+#include "cli/temporary_folder.h"
 #include "diagnose/diff.h"
 #include "report/terminal.h"
 #include "trace/reader.h"
@@ -21,26 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFindTorch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)";
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string name = fs::temp_directory_path() / "traindiff-XXXXXX";
-    if (!mkdtemp(name.data())) throw std::system_error(errno, std::generic_category(), "cannot create " + name);
-    path_ = name;
-  }
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
 
 // A demo is a script that takes "ref" or "new", and whose docstring starts with a line that describes it.
 std::map<std::string, fs::path> bundled_scripts() {

@@ -28,7 +28,7 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
   parser->footer(command.epilogue);
   // The command has a better message than the parser for a forgotten "--".
   parser->allow_extras(command.wraps_command && arguments.command.empty());
-  for (const Parameter& parameter : command.parameters) {
+  for (const Option& parameter : command.parameters) {
     const std::string names = parameter.name + (parameter.short_name.empty() ? "" : "," + parameter.short_name);
     const auto store = [&arguments, name = parameter.name](const std::string& value) { arguments.given[name] = value; };
     if (parameter.name.starts_with('-') && parameter.value.empty()) {
@@ -42,7 +42,8 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {record_command(), diff_command(), show_command(), demo_command()};
+  const std::vector<Command> commands = {record_command(), diff_command(),    investigate_command(),
+                                         show_command(),   explain_command(), demo_command()};
   const std::string first = words.empty() ? "" : words.front();
   const auto command = std::ranges::find(commands, first, &Command::name);
   const bool known = command != commands.end();

@@ -98,7 +98,7 @@ void suspect_break(const StepPair& step, const ParameterPair& pair, bool in_b, c
     const Probes wanted = replay(*formula, *update, proper);
     effect = in_b ? effect_between(wanted, actual, update->noise) : effect_between(actual, wanted, update->noise);
     if (effect.size < kLeastEffect) return;
-  } else if (pair.updated && pair.updated->same_bits && !(formula && formula->lr == 0)) {
+  } else if (pair.updated && pair.updated->same_bits && (!formula || formula->lr != 0)) {
     return;
   }
   Finding finding = update_finding("optim.state", step.index, pair.a->name);

@@ -29,11 +29,17 @@ bool changes_value(const Difference& difference, const ParameterPair& pair) {
   return difference.effect.size > (same_inputs && pair.updated->unit > kFloat32Unit ? kLeastHint : kLeastEffect);
 }
 
+// Weights that `record --reload-weights` has made equal again say nothing about the update before.
+bool was_fed(const ParameterPair& pair) {
+  return pair.a->start->attributes.contains("@fed") || pair.b->start->attributes.contains("@fed");
+}
+
 }  // namespace
 
 void OptimizerRule::judge(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   for (const ParameterPair& pair : step.parameters) {
+    if (was_fed(pair)) continue;
     for (auto& [cause, suspicion] : pending_) suspicion.see_next(pair);
     effective_.see_next(pair);
   }

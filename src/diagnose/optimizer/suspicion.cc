@@ -75,7 +75,7 @@ bool Suspicion::confirmed() const {
 
 Suspicion& suspect(Suspicions& suspicions, Finding finding) {
   const std::string cause = finding.cause;
-  return suspicions.try_emplace(cause, std::move(finding)).first->second;
+  return suspicions.try_emplace(cause, Suspicion(std::move(finding))).first->second;
 }
 
 Finding update_finding(std::string_view cause, int64_t step, std::string_view parameter) {

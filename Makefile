@@ -13,7 +13,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
 # What `pip install` compiles or copies. Folders are listed so that a removed file counts as a change.
-INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt \
+INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt docs/causes.md \
   $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py)
 
 # Two builds in one folder corrupt it, so they take turns.
@@ -34,7 +34,7 @@ demo: setup
 
 test: build
 	ctest --test-dir build --output-on-failure --no-tests=error -j 2
-	pytest -n 2 tests/python
+	pytest -n 2 --dist loadgroup tests/python
 
 lint: setup
 	clang-format --dry-run --Werror $(CPP)

@@ -112,6 +112,8 @@ class Kind(enum.Enum):
     watch = 22
     total = 23
     recomputed_output = 24
+    operation = 25
+    loader = 26
 
 class Reason(enum.Enum):
     finished = 1

@@ -113,9 +113,14 @@ void IndexedStep::index_forward() {
   std::vector<Call*> open;
   uint32_t current = 0;
   bool updated = false;
+  bool updating = false;
   for (Event& event : step_.events) {
     const size_t time = time_of(event);
-    updated |= event.kind == Kind::total && event.name == "weight";
+    const bool ends_update = event.kind == Kind::total && event.name == "weight";
+    updated |= ends_update;
+    updating = event.kind == Kind::optimizer || (updating && !ends_update);
+    // A line search runs the model on weights that are not recorded. Those passes are part of the update.
+    if (updating && belongs_to_micro_batch(event.kind)) continue;
     if (!belongs_to_micro_batch(event.kind)) {
       if (const auto call = by_id.find(event.call); call != by_id.end()) add_to_call(*call->second, event, time);
       continue;

@@ -11,6 +11,8 @@ void Ledger::merge(std::vector<Entry>& entries, Finding finding, const std::stri
   const std::string place = finding.where.value_or("");
   if (known == entries.end()) {
     entries.push_back({std::move(finding), kind, basis, {place}});
+  } else if (finding.step < known->finding.step) {  // some rules decide only at the end
+    *known = {std::move(finding), kind, basis, {place}};
   } else if (finding.step == known->finding.step && known->places.insert(place).second) {
     known->finding.count += finding.count;
   }

@@ -15,6 +15,8 @@ namespace {
 constexpr double kJump = 100;
 // Once the runs have parted at all, a flipped near-tie can move the loss at a stroke, by up to about this much.
 constexpr double kFlip = 0.05;
+// The gradient jumps at every kink, where the loss only bends.
+constexpr double kGradientFlip = 0.6;
 
 std::optional<double> weight_norm(const IndexedStep& step) {
   const std::vector<const Event*> totals = step.all(Kind::total);
@@ -42,8 +44,8 @@ void CurveRule::judge(Inquiry& inquiry) {
                              gradient_norm(step.b.step()), factor_},
                        Curve{"weights' norm", Phase::update, weight_norm(step.a), weight_norm(step.b), 1}};
   // Runs that have been the same bit for bit have no rounding to amplify, and nothing to flip.
-  const double allowed =
-      drift_ == 0 && step.index > 0 ? kBackwardGain * kFloat32Unit + 4 * unit_ : kFlip + kJump * (drift_ + unit_);
+  const bool same_so_far = drift_ == 0 && step.index > 0;
+  const double rounding = same_so_far ? kBackwardGain * kFloat32Unit + 4 * unit_ : kJump * (drift_ + unit_);
   drift_ = std::max(drift_, inquiry.weight_error + inquiry.forward.error + inquiry.backward.error);
   for (const Curve& curve : curves) {
     if (!curve.a || !curve.b) continue;
@@ -52,6 +54,7 @@ void CurveRule::judge(Inquiry& inquiry) {
     const bool finite = std::isfinite(a) && std::isfinite(b);
     const double gap = finite && a != b ? std::abs(b - a) / std::max(std::abs(a), std::abs(b)) : 0;
     const bool one_nonfinite = std::isfinite(a) != std::isfinite(b);
+    const double allowed = rounding + (same_so_far ? 0 : curve.phase == Phase::backward ? kGradientFlip : kFlip);
     drift_ = std::max(drift_, gap);
     if (step.detailed() || inquiry.faulted || (gap <= allowed && !one_nonfinite)) continue;
     Finding finding = inquiry.finding(one_nonfinite ? "nonfinite.origin" : "unexplained", curve.phase);

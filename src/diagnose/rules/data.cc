@@ -125,6 +125,20 @@ int64_t trained_samples(const IndexedStep& step) {
   return total;
 }
 
+// The worst error of the modules' outputs before a time. A batch can be made from those: a generator's samples, a
+// teacher's scores, a recurrent state.
+double error_before(const Inquiry& inquiry, size_t time) {
+  double worst = std::max(inquiry.earlier_forward_error, inquiry.weight_error);
+  for (const PassPair& pass : inquiry.step.passes) {
+    if (pass.a.front()->begin >= time) break;
+    for (const CallPair& call : pass.calls) {
+      if (call.a->parent != nullptr || call.a->end > time) continue;
+      for (const TensorPair& output : call.outputs) worst = std::max(worst, output.gap.error);
+    }
+  }
+  return worst;
+}
+
 size_t shared(const std::unordered_set<uint64_t>& some, const std::unordered_set<uint64_t>& all) {
   return static_cast<size_t>(std::ranges::count_if(some, [&](uint64_t hash) { return all.contains(hash); }));
 }
@@ -190,12 +204,17 @@ void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
   for (const DataPair& data : pass.data) {
     const Gap& gap = data.tensors.gap;
     // Without a summary of each sample, micro-batches can't be joined, nor an order seen.
-    const bool unknown = gap.fit == Gap::Fit::unrelated || gap.same_bits;
+    if (gap.fit == Gap::Fit::unrelated || gap.same_bits) continue;
+    // A target is recorded after the pass that it is for, whose outputs it is not made from.
+    const size_t time = inquiry.step.a.time_of(*data.a);
+    const auto last = std::find_if(pass.a.front()->calls.rbegin(), pass.a.front()->calls.rend(),
+                                   [](const Call* call) { return call->parent == nullptr; });
+    const bool own_pass = data.a->kind == Kind::target && last != pass.a.front()->calls.rend();
+    const double earlier = error_before(inquiry, own_pass ? (*last)->begin : time);
     const bool rounding =
-        gap.measured() && !gap.integers && !gap.nonfinite_differs &&
-        gap.error <= tolerance({.error = std::max(inquiry.earlier_forward_error, inquiry.weight_error)}, gap);
+        gap.measured() && !gap.integers && !gap.nonfinite_differs && gap.error <= tolerance({.error = earlier}, gap);
     const bool reordered = gap.measured() && data.a->tensor->samples.empty() && gap.error == 0;
-    if (unknown || rounding || reordered) continue;
+    if (rounding || reordered) continue;
     if (pass.trains() && inquiry.leaves_no_mark(1) &&
         (gap.fit == Gap::Fit::shape || inquiry.leaves_no_mark(gap.error) || inquiry.outcome() == 0)) {
       Finding note = inquiry.finding("data.values", Phase::data);

@@ -105,6 +105,7 @@ class Walk {
   }
 
   bool heals(const Place& place) const {
+    if (place.call == nullptr) return false;  // the user asked to watch it
     if (pass_.trains() && inquiry_.leaves_no_mark(place.error())) return true;
     if (place.is_output && place.call->a->parent == nullptr) return false;
     size_t closer = 0;

@@ -50,6 +50,14 @@ bool judge_frozen(Inquiry& inquiry, const ParameterPair& pair) {
   return true;
 }
 
+// That is for the rule that replays optimizers, which knows when a script decays its weights by hand instead.
+bool decays_otherwise(const ParameterPair& pair) {
+  const Event* a = pair.a->group;
+  const Event* b = pair.b->group;
+  return a != nullptr && b != nullptr && text(a->attributes, "@class") == text(b->attributes, "@class") &&
+         number(a->attributes, "weight_decay") != number(b->attributes, "weight_decay");
+}
+
 }  // namespace
 
 void UpdateRule::judge(Inquiry& inquiry) {
@@ -65,7 +73,7 @@ void UpdateRule::judge(Inquiry& inquiry) {
     if (!gradient || !pair.updated || pair.updated->fit != Gap::Fit::grids) continue;
     double& error = gradient_errors_[std::string(pair.a->name)];
     error = std::max({error, gradient->error, pair.weight.error});
-    if (inquiry.faulted) continue;
+    if (inquiry.faulted || decays_otherwise(pair)) continue;
 
     const Gap gap =
         measure_change(pair.a->weight(), *pair.a->updated, pair.b->weight(), *pair.b->updated, pair.transposed);

@@ -127,6 +127,13 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
   const bool structure_differs = inquiry.faulted;
   const bool has_gradients = inquiry.step.a.backward_passes > 0 && inquiry.step.b.backward_passes > 0;
   const double parted = worst_module_error(inquiry);
+  // A model that first runs after this step's update, as a teacher does, has that update in it already.
+  double updated = 0;
+  for (const ParameterPair& pair : inquiry.step.parameters) {
+    if (pair.updated && pair.a->applied != nullptr && !pair.a->gradients.empty()) {
+      updated = std::max(updated, pair.updated->error);
+    }
+  }
   for (const ParameterPair& pair : pairs) {
     const Gap& gap = pair.weight;
     // A counter of batches differs under accumulation, and matters only through the statistics beside it.
@@ -143,7 +150,8 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
     if (known) {
       if (!moved_a && !moved_b) continue;
       // What both runs change, such as an average of weights, takes its error from the other weights.
-      allowed += moved_a && moved_b ? kForwardGain * worst_ : 3 * last->second.error;
+      const double others = std::max(worst_, pair.a->applied == nullptr ? updated : 0);
+      allowed += moved_a && moved_b ? kForwardGain * others : 3 * last->second.error;
     } else if (!fresh_ && (last_.empty() || worst_ > 0)) {
       // First seen in the middle of the runs, which have drifted by an unknown amount.
       if (parted < kUnrelated) continue;

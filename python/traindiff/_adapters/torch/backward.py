@@ -25,7 +25,7 @@ def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward
         step.enter_micro_batch(None)
         step.name([leaf for leaf in graph.leaves(losses) if leaf.requires_grad])
     nodes = graph.loss_nodes(losses, forward.output_nodes)
-    _record_targets(step, nodes)
+    _record_targets(step, forward, nodes)
     attributes = {**forward.loss_settings, "@operators": graph.operators(nodes)} if step.detailed else None
     forward.loss_settings = {}
     for index, loss in enumerate(losses):
@@ -57,8 +57,11 @@ def end(step: Step, forward: Forward, backward: Pass, results: Sequence[torch.Te
     step.session.flush_if_large()
 
 
-def _record_targets(step: Step, nodes: Sequence[internals.Node]) -> None:
+def _record_targets(step: Step, forward: Forward, nodes: Sequence[internals.Node]) -> None:
     found = [(node, saved) for node in nodes if (saved := internals.saved_target(node)) is not None]
+    given, forward.loss_targets = forward.loss_targets, []
+    for index, (name, fingerprint) in enumerate(() if found else given):
+        step.session.emit(Kind.target, name, str(index), None, fingerprint)
     found.sort(key=lambda entry: internals.sequence_number(entry[0]))
     for index, (node, (target, reduction)) in enumerate(found):
         if not target.requires_grad:

@@ -83,12 +83,18 @@ def load_case(script: Path) -> Case:
 
 
 def find_cases(*patterns: str) -> list[Case]:
-    """The cases whose NAME or FOLDER/NAME matches one of the fnmatch patterns; with no pattern, all."""
-    scripts = sorted([*ZOO.glob("faults/*.py"), *ZOO.glob("harmless/*.py")])
+    """The cases whose NAME or FOLDER/NAME matches one of the fnmatch patterns; with no pattern, all.
+
+    Those in `pretrained/` download their models and take minutes, so they run only if a pattern names the folder.
+    """
+    scripts = sorted(ZOO.glob("*/*.py"))
     chosen = set()
     for pattern in patterns or ["*"]:
         found = {
-            s for s in scripts if fnmatchcase(s.stem, pattern) or fnmatchcase(f"{s.parent.name}/{s.stem}", pattern)
+            s
+            for s in scripts
+            if (fnmatchcase(s.stem, pattern) or fnmatchcase(f"{s.parent.name}/{s.stem}", pattern))
+            and (s.parent.name != "pretrained" or pattern.startswith("pretrained/"))
         }
         if not found:
             raise ValueError(f"no case matches {pattern!r}; give a name from {ZOO}, or a pattern such as 'grad_*'")

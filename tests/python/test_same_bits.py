@@ -12,6 +12,8 @@ import pytest
 sys.path.append(str(Path(__file__).resolve().parents[2] / "zoo"))
 import forked
 
+pytestmark = pytest.mark.xdist_group("same_bits")
+
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 TRAINDIFF = Path(sys.executable).with_name("traindiff")
 

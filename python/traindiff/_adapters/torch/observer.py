@@ -96,7 +96,8 @@ class Observer:
     def before_update(self, optimizer: Optimizer) -> None:
         if not self._update_recorded:  # L-BFGS calls its closure many times
             self._update_recorded = True
-            if self._step.steering is not None:
+            # L-BFGS has more forward passes to come in this step.
+            if self._step.steering is not None and not isinstance(optimizer, torch.optim.LBFGS):
                 self._step.steering.begin_update()
             update.before(self._step, optimizer)
             self._step.has_optimizer = True

@@ -47,8 +47,9 @@ def input_tensors(
     return [found for slot, value in (*_named(module, args), *kwargs.items()) for found in tensors_in(value, slot)]
 
 
-def _named(module: Any, args: tuple[object, ...]) -> list[tuple[str, object]]:
-    names = _positional_names(type(module))
+def _named(module: torch.nn.Module, args: tuple[object, ...]) -> list[tuple[str, object]]:
+    module_class: Any = type(module)
+    names = _positional_names(module_class)
     return [(names[index] if index < len(names) else str(index), value) for index, value in enumerate(args)]
 
 

@@ -47,6 +47,18 @@ void check_map(const NameMap& map, const IndexedStep& a, const IndexedStep& b) {
   }
 }
 
+// Of the models' outputs, those of passes without gradients too.
+double worst_result(const StepPair& step) {
+  double worst = 0;
+  for (const PassPair& pass : step.passes) {
+    for (const CallPair& call : pass.calls) {
+      if (call.a->parent != nullptr) continue;
+      for (const TensorPair& output : call.outputs) worst = std::max(worst, output.gap.error);
+    }
+  }
+  return worst;
+}
+
 double paired_share(const StepPair& step) {
   double paired = 0;
   for (const ParameterPair& pair : step.parameters) paired += static_cast<double>(pair.weight.count);
@@ -94,7 +106,7 @@ void Comparison::add(Step a, Step b, std::optional<Step> twin) {
   Inquiry inquiry(step, options_, ledger_);
   inquiry.earlier_forward_error = forward_error_;
   apply_rules(inquiry);
-  forward_error_ = std::max(forward_error_, inquiry.forward.error);
+  forward_error_ = std::max({forward_error_, inquiry.forward.error, worst_result(step)});
   if (detailed) note_resolution(inquiry);
 }
 
@@ -194,6 +206,7 @@ Report Comparison::finish() {
                                          : "no tensors were recorded"),
                "");
     note.step = blurred_from_.value_or(coverage_.judged_steps->second + 1);
+    note.phase = Phase::forward;
     report.notes.push_back(note);
   }
   if (low_precision_) {

@@ -77,7 +77,7 @@ def watch(name: str, tensor: _Tensor) -> _Tensor:
     return tensor
 
 
-def diff(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> Report:  # noqa: A002
+def diff(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> Report:
     """Compare recording `b` with the reference `a`; either may be `RUN@START:END`.
 
     Raises ValueError if one can't be read.
@@ -89,7 +89,7 @@ def diff(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -
     )
 
 
-def assert_same(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> None:  # noqa: A002
+def assert_same(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> None:
     """Raise AssertionError, with the report, unless the runs are identical or differ only by rounding."""
     __tracebackhide__ = True
     report = diff(a, b, exact=exact, map=map)

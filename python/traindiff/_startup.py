@@ -69,7 +69,7 @@ def _list(variable: str) -> tuple[str, ...]:
 
 
 def _begin(options: Options) -> Session:
-    global _command_session  # noqa: PLW0603
+    global _command_session
     _command_session = Session(options)
     sessions.insert(0, _command_session)
     return _command_session

@@ -34,9 +34,11 @@ std::vector<Finding> Ledger::findings() const {
   for (const Entry& entry : findings_) {
     const Finding& finding = entry.finding;
     const auto explains = [&](const Entry& other) {
-      if (finding.cause == "unexplained" && other.finding.cause != finding.cause)
-        return moment(other.finding) <= moment(finding);
-      return entry.basis == Basis::blurred && moment(other.finding) < moment(finding);
+      const auto residual = [](const Entry& each) {
+        return each.basis == Basis::residual || each.finding.cause == "unexplained";
+      };
+      if (residual(entry) && !residual(other)) return moment(other.finding) <= moment(finding);
+      return entry.basis != Basis::firm && moment(other.finding) < moment(finding);
     };
     if (std::ranges::none_of(findings_, explains)) kept.push_back(finding);
   }

@@ -13,8 +13,9 @@ namespace traindiff {
 class Ledger {
  public:
   enum class Basis : uint8_t {
-    firm,     // true whatever happened before: a setting, a shape, a run's own behaviour
-    blurred,  // from comparing values after the weights had parted, so possibly an effect of an earlier fault
+    firm,      // true whatever happened before: a setting, a shape, a run's own behaviour
+    blurred,   // from comparing values after the weights had parted, so possibly an effect of an earlier fault
+    residual,  // what is left when no rule fits, so any other finding up to its moment replaces it
   };
 
   // Findings with one cause and one `kind` (say, a class of module) are the same finding, in more places.

@@ -7,10 +7,10 @@ import weakref
 
 import pytest
 import torch
-from runs import Net, batches, causes, command, recorded, train
 from torch import nn
 
 import traindiff
+from runs import Net, batches, causes, command, recorded, train
 
 
 def test_two_runs_in_one_process_are_identical(tmp_path):

@@ -1,18 +1,17 @@
 """`diff` on real recordings: verdicts, ranges, pairing and levels. The zoo tests the causes."""
 
 import re
-import shutil
 from collections import OrderedDict
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from runs import Net, batches, causes, command, diff_json, recorded, train
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import traindiff
+from runs import Net, batches, causes, command, diff_json, recorded, train
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -290,10 +289,16 @@ def test_every_cause_in_the_source_can_be_explained():
     assert command("explain", "grad.stail").returncode == 2
 
 
-def test_the_first_format_still_opens_whole(tmp_path):
-    kept = ROOT / "tests" / "recordings" / "format-1"
-    shutil.copytree(kept, tmp_path / "kept")
-    report = traindiff.diff(tmp_path / "kept" / "a", tmp_path / "kept" / "b")
-    assert causes(report) == [("model.forward", 0, "2")]
-    same = traindiff.diff(tmp_path / "kept" / "a", tmp_path / "kept" / "a")
-    assert (same.verdict, same.coverage["compared"]) == ("identical", KEPT_TENSORS)
+def test_a_recording_of_the_first_format_still_opens_whole():
+    """It has an event of every kind. Never record it again: add a folder for each new version."""
+    a, b = (ROOT / "tests" / "recordings" / "format-1" / side for side in "ab")
+    (finding,) = traindiff.diff(a, b).findings
+    assert (finding["cause"], finding["where"], finding["evidence"]["source_b"]) == (
+        "model.forward",
+        "2.0",
+        "train.py:5",
+    )
+    assert traindiff.diff(a, a).verdict == "identical"
+    assert "2 steps, 86 tensors, 6 module calls" in command("show", a).stdout
+    kinds = {line.split()[0] for line in command("show", a, "--step", 0).stdout.splitlines() if line.strip()}
+    assert len(kinds - {"step"}) == 26

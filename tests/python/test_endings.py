@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from runs import TRAINDIFF, command, diff_json
 
 # No optimizer: building one imports as much again as torch itself.

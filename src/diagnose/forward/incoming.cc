@@ -73,8 +73,9 @@ Incoming ForwardErrors::of_inputs(const CallPair& call, const Gap& output) const
   std::ptrdiff_t unknown =
       std::ranges::count_if(call.a->inputs, [](const Slot& slot) { return is_floating(slot.tensor->dtype); });
   for (const TensorPair& input : call.inputs) {
-    if (input.gap.fit == Gap::Fit::shape) return {.error = 1};
     if (input.gap.integers || (input.gap.fit != Gap::Fit::grids && !input.gap.same_bits)) continue;
+    // An input that is worse than the worst was let pass as another form of the same thing, and excuses nothing.
+    if (input.gap.error > worst.error) continue;
     --unknown;
     Gap gap = input.gap;
     if (!weights_.contains(call.a->name) && output.rms() > 0)

@@ -17,6 +17,12 @@ constexpr size_t kMostSamples = 1'000'000;
 // Fewer of one run's stray samples than this in the other run could be chance, such as empty or padded ones.
 constexpr double kSharedShare = 0.05;
 
+// Micro-batches past this one in a step are taken to have their arguments from where it has.
+constexpr ptrdiff_t kMostPlaces = 64;
+
+// A model's 16-bit output can keep its bits for some steps by luck. Its first difference is then no larger than this.
+constexpr double kFirstSlip = 3e-4;
+
 struct Moments {
   double count = 0;
   double mean = 0;
@@ -128,7 +134,9 @@ int64_t trained_samples(const IndexedStep& step) {
 // The worst error of the modules' outputs before a time. A batch can be made from those: a generator's samples, a
 // teacher's scores, a recurrent state.
 double error_before(const Inquiry& inquiry, size_t time) {
-  double worst = std::max(inquiry.earlier_forward_error, inquiry.weight_error);
+  // What came before the first step that is compared is unknown, but will have drifted as the weights have.
+  const bool mid_run = inquiry.earlier_forward_error == 0 && inquiry.step.a.step().index > 0;
+  double worst = mid_run ? inquiry.weight_error : inquiry.earlier_forward_error;
   for (const PassPair& pass : inquiry.step.passes) {
     if (pass.a.front()->begin >= time) break;
     for (const CallPair& call : pass.calls) {
@@ -194,6 +202,37 @@ void DataRule::judge_sample_counts(Inquiry& inquiry) {
   mismatch_ = {finding};
 }
 
+bool DataRule::is_rounding(const Inquiry& inquiry, const PassPair& pass, const DataPair& data) {
+  const Gap& gap = data.tensors.gap;
+  // Without a summary of each sample, micro-batches can't be joined, nor an order seen.
+  if (gap.fit == Gap::Fit::unrelated || (gap.measured() && data.a->tensor->samples.empty() && gap.error == 0))
+    return true;
+  if (!gap.measured() || gap.integers || gap.nonfinite_differs) return gap.same_bits;
+
+  // A target is recorded after the call that it is for, whose outputs it is not made from.
+  const std::vector<const Call*>& calls = pass.a.front()->calls;
+  const auto last =
+      std::find_if(calls.rbegin(), calls.rend(), [](const Call* call) { return call->parent == nullptr; });
+  const bool own_call = data.a->kind == Kind::target && last != calls.rend();
+  const double earlier = error_before(inquiry, own_call ? (*last)->begin : inquiry.step.a.time_of(*data.a));
+
+  const auto place = std::count_if(inquiry.step.passes.data(), &pass,
+                                   [&](const PassPair& other) { return other.trains() == pass.trains(); });
+  const std::string key =
+      fmt::format("{} {} {} {}", pass.trains(), std::min(place, kMostPlaces), data.a->name, data.a->slot);
+  if (gap.same_bits) {
+    if (earlier > 0) origins_.try_emplace(key, Origin::data_set);
+    return true;
+  }
+  const auto origin = origins_.find(key);
+  const bool from_data_set = origin != origins_.end() && origin->second == Origin::data_set;
+  // Steps without detail do not show how far the outputs that it is made from have drifted.
+  if (origin != origins_.end() && !from_data_set && !inquiry.step.detailed()) return true;
+  if (gap.error > tolerance({.error = from_data_set ? std::min(earlier, kFirstSlip) : earlier}, gap)) return false;
+  if (earlier > 0) origins_[key] = Origin::model;
+  return true;
+}
+
 void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
   if (!std::ranges::is_sorted(pass.order)) {
     Finding note = inquiry.finding("data.order", Phase::data);
@@ -202,19 +241,8 @@ void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
   }
   std::vector<const DataPair*> differing;
   for (const DataPair& data : pass.data) {
+    if (is_rounding(inquiry, pass, data)) continue;
     const Gap& gap = data.tensors.gap;
-    // Without a summary of each sample, micro-batches can't be joined, nor an order seen.
-    if (gap.fit == Gap::Fit::unrelated || gap.same_bits) continue;
-    // A target is recorded after the pass that it is for, whose outputs it is not made from.
-    const size_t time = inquiry.step.a.time_of(*data.a);
-    const auto last = std::find_if(pass.a.front()->calls.rbegin(), pass.a.front()->calls.rend(),
-                                   [](const Call* call) { return call->parent == nullptr; });
-    const bool own_pass = data.a->kind == Kind::target && last != pass.a.front()->calls.rend();
-    const double earlier = error_before(inquiry, own_pass ? (*last)->begin : time);
-    const bool rounding =
-        gap.measured() && !gap.integers && !gap.nonfinite_differs && gap.error <= tolerance({.error = earlier}, gap);
-    const bool reordered = gap.measured() && data.a->tensor->samples.empty() && gap.error == 0;
-    if (rounding || reordered) continue;
     if (pass.trains() && inquiry.leaves_no_mark(1) &&
         (gap.fit == Gap::Fit::shape || inquiry.leaves_no_mark(gap.error) || inquiry.outcome() == 0)) {
       Finding note = inquiry.finding("data.values", Phase::data);
@@ -241,7 +269,9 @@ void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
   mismatch.may_be_order = !explain_values(data, mismatch.finding) && main_differs && !labels_agree;
   mismatch.other_batch_size = total_samples(pass.a) != total_samples(pass.b);
   const bool streams_differ = start_differs(inquiry.step);
-  if (!data.tensors.gap.integers || streams_differ) mismatch.basis = inquiry.basis();
+  // Later batches can be made by a model, or shuffled by a generator, that an earlier fault has changed.
+  const bool first = inquiry.step.index == 0 && &pass == inquiry.step.passes.data();
+  if (!first && (!data.tensors.gap.integers || streams_differ)) mismatch.basis = inquiry.basis();
   const bool constant_targets =
       std::ranges::none_of(differing, [](const DataPair* other) { return other->a->kind == Kind::target; });
   if (streams_differ && constant_targets && !labels_agree && looks_like_noise(data.tensors.a) &&

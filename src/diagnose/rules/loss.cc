@@ -225,7 +225,26 @@ class Case {
     } else if (!factor) {
       blame_draws(finding);
     }
+    if (settings.empty() && !factor) blame_target(finding);
     inquiry_.report(finding);
+  }
+
+  // A target has no grid, so one that is mirrored passes for rounding until the loss shows otherwise.
+  void blame_target(Finding& finding) const {
+    const bool exact_so_far = inquiry_.forward.error == 0 && inquiry_.earlier_forward_error == 0;
+    const bool moved = std::ranges::any_of(pass_.data, [&](const DataPair& data) {
+      const Gap& gap = data.tensors.gap;
+      return data.a->kind == Kind::target && gap.measured() && !gap.same_bits && (exact_so_far || gap.error == 0) &&
+             data.a->tensor->dtype == data.b->tensor->dtype && data.a->tensor->shape == data.b->tensor->shape;
+    });
+    if (!moved) return;
+    finding.cause = "data.values";
+    finding.phase = Phase::data;
+    finding.where.reset();
+    finding.summary =
+        "The loss's target has other values with the same sum and norm in each sample. " + finding.summary;
+    finding.evidence.emplace("input", "target");
+    finding.fix = "check for a flip, a transpose or a shift that reaches the target otherwise than the input.";
   }
 
   // A loss that samples, such as one with negative examples.

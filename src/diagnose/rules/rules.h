@@ -55,6 +55,7 @@ class DataRule {
   void collect(const Inquiry& inquiry, const PassPair& pass);
   void judge_sample_counts(Inquiry& inquiry);
   void judge_pass(Inquiry& inquiry, const PassPair& pass);
+  bool is_rounding(const Inquiry& inquiry, const PassPair& pass, const DataPair& data);
 
   std::optional<Mismatch> mismatch_;
   std::unordered_set<uint64_t> samples_a_;
@@ -64,6 +65,10 @@ class DataRule {
   std::map<uint64_t, int64_t> batches_a_;  // the step of each batch
   std::map<uint64_t, int64_t> batches_b_;
   Loaders loaders_;
+
+  // Of each argument: whether its bits have stayed the same while the models' outputs differed, or have differed too.
+  enum class Origin : uint8_t { data_set, model };
+  std::map<std::string, Origin> origins_;
 };
 
 // model.forward and its relatives, from the values. Either the passes before the update, or those after it.

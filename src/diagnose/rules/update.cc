@@ -1,10 +1,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
+#include "fingerprint/algebra.h"
 
 namespace traindiff {
 namespace {
@@ -13,6 +15,9 @@ namespace {
 constexpr double kAdaptiveError = 0.05;
 // Updates like sign(g) flip where the gradient is within its error of zero, which is an error of about 2 sqrt(e).
 constexpr double kSignFlipGain = 10;
+
+// Fewer values than this can be proportional by chance.
+constexpr int64_t kFewestProbes = 4;
 
 bool moved(const Parameter& parameter) {
   return parameter.updated != nullptr && parameter.updated->hash != parameter.weight().hash;
@@ -58,6 +63,56 @@ bool decays_otherwise(const ParameterPair& pair) {
          number(a->attributes, "weight_decay") != number(b->attributes, "weight_decay");
 }
 
+// Whether a state is a multiple of the gradient or of its square, and so holds nothing of earlier steps.
+bool is_memoryless(const std::vector<double>& state, const std::vector<double>& gradient) {
+  return std::ranges::any_of(std::array{1, 2}, [&](int power) {
+    std::vector<double> powers;
+    for (const double value : gradient) powers.push_back(std::pow(value, power));
+    const Products sums = products(state, powers);
+    return sums.cells >= kFewestProbes && sums.ab * sums.ab > (1 - 1e-9) * sums.aa * sums.bb;
+  });
+}
+
+// A state that the step rebuilds from nothing in one run, and carries on in the other.
+std::optional<std::pair<bool, std::string_view>> forgotten_state(const ParameterPair& pair) {
+  for (const auto& [key, updated] : pair.a->updated_state) {
+    const auto forgets = [&key](const Parameter& run) -> std::optional<bool> {
+      const auto after = run.updated_state.find(key);
+      const Fingerprint* gradient = run.applied_gradient();
+      if (!run.state.contains(key) || after == run.updated_state.end() || !after->second->tensor ||
+          gradient == nullptr || after->second->tensor->shape != gradient->shape ||
+          after->second->tensor->probes.size() != gradient->probes.size()) {
+        return std::nullopt;
+      }
+      return is_memoryless(after->second->tensor->probes, gradient->probes);
+    };
+    const std::optional<bool> a = forgets(*pair.a);
+    const std::optional<bool> b = forgets(*pair.b);
+    if (a && b && a != b) return std::pair(*b, key);
+  }
+  return std::nullopt;
+}
+
+// For an optimizer with no known formula: with equal gradients and settings, only the formula or the state is left.
+void explain_update(const ParameterPair& pair, Finding& finding) {
+  const auto class_name = [](const Parameter& run) {
+    return run.group == nullptr ? "no optimizer" : text(run.group->attributes, "@class").value_or("");
+  };
+  if (const auto forgotten = forgotten_state(pair)) {
+    finding.cause = "optim.state";
+    finding.run = side(forgotten->first);
+    finding.summary +=
+        fmt::format(" In {}, {} holds only this step's gradient.", letter(forgotten->first), forgotten->second);
+    finding.fix = "create the optimizer's state once, at the first step.";
+  } else if (class_name(*pair.a) != class_name(*pair.b)) {
+    finding.summary += fmt::format(" a uses {} and b uses {}.", class_name(*pair.a), class_name(*pair.b));
+    finding.fix = "make b's update follow a's formula.";
+  } else {
+    finding.summary += " No setting that was recorded explains that, and no known formula fits.";
+    finding.fix = "compare the code of the two updates, and anything that changes gradients or weights inside it.";
+  }
+}
+
 }  // namespace
 
 void UpdateRule::judge(Inquiry& inquiry) {
@@ -87,15 +142,15 @@ void UpdateRule::judge(Inquiry& inquiry) {
         rounding + (error == 0 ? 0 : kAdaptiveError + kForwardGain * error + kSignFlipGain * std::sqrt(error));
     if ((error == 0 ? gap.error : gap.median_error) <= allowed && !pair.updated->nonfinite_differs) continue;
 
-    Finding finding = inquiry.finding("unexplained", Phase::update, pair.a->name);
+    Finding finding = inquiry.finding("optim.rule", Phase::update, pair.a->name);
     const bool factor = gap.norm_a > 0 && gap.rest < gap.error / 10;
     const TensorPair tensors{.a = {{pair.a->updated}}, .b = {{pair.b->updated}}, .gap = gap};
     finding.summary = fmt::format("The gradients {}, and the update {}.",
                                   error == 0 ? "are identical" : fmt::format("agree to {}", rough(error)),
                                   difference_text(tensors, factor));
     finding.evidence = {{"error", gap.error}, {"incoming", error}, {"tolerance", allowed}};
-    finding.fix = "compare the optimizers, their settings and their states.";
-    inquiry.ledger.add(finding, "update", inquiry.basis());
+    explain_update(pair, finding);
+    inquiry.ledger.add(finding, "update", Ledger::Basis::residual);
     found = true;
   }
   inquiry.faulted |= found;

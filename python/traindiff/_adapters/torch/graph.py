@@ -68,7 +68,7 @@ def hook_inputs(
     A hook on the input itself would also see what other consumers send back, such as a residual branch.
     """
     nodes = []
-    pending = [tensor.grad_fn for tensor in outputs]
+    pending: list[Node] = [tensor.grad_fn for tensor in outputs]
     seen = set()
     while pending:
         node = pending.pop()
@@ -113,7 +113,7 @@ def operator_name(node: Node) -> str:
 
 
 def operators(nodes: Iterable[Node], children: Sequence[int] = ()) -> str:
-    """The distinct operators among `nodes`. `children` holds the start and end of each range of numbers to leave out."""
+    """The distinct operators among `nodes`. `children` holds the bounds of the ranges of numbers to leave out."""
     own = (node for node in nodes if bisect.bisect_right(children, internals.sequence_number(node)) % 2 == 0)
     return " ".join(sorted({operator_name(node) for node in own}))
 

@@ -153,7 +153,7 @@ class Models:
         return self.place(module)
 
     def owners(self, parameters: Sequence[torch.Tensor]) -> list[Model]:
-        """The models of parameters whose forward was not seen: it ran in a compiled function, or they have no module."""
+        """The models of parameters whose forward was not seen: it was compiled, or they have no module."""
         wanted = {id(tensor): tensor for tensor in parameters if tensor not in self._loose}
         found: list[Model] = []
 

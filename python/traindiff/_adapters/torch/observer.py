@@ -131,7 +131,7 @@ def _argument(args: Sequence[object], kwargs: Mapping[str, object], position: in
 
 
 def _tensors(value: object) -> list[torch.Tensor]:
-    items = (
-        list(value.values()) if isinstance(value, Mapping) else value if isinstance(value, (list, tuple)) else [value]
-    )
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    items: Sequence[Any] = value if isinstance(value, (list, tuple)) else [value]
     return list(items) if all(isinstance(item, torch.Tensor) for item in items) else []

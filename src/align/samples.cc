@@ -5,6 +5,9 @@
 #include <functional>
 #include <numeric>
 #include <optional>
+#include <tuple>
+
+#include "align/totals.h"
 
 namespace traindiff {
 namespace {
@@ -185,6 +188,27 @@ void pair_list(const MicroBatches& a, const MicroBatches& b, std::vector<PassPai
   std::ranges::move(one_by_one, std::back_inserter(passes));
 }
 
+bool same_batch(const MicroBatch& a, const MicroBatch& b) {
+  return !a.data.empty() && !b.data.empty() && a.data.front()->tensor->hash == b.data.front()->tensor->hash &&
+         a.data.front()->tensor->shape == b.data.front()->tensor->shape;
+}
+
+// The micro-batches whose first argument the other run has too, from the last back: a warm-up comes first.
+std::pair<MicroBatches, MicroBatches> in_common(const MicroBatches& a, const MicroBatches& b) {
+  std::pair<MicroBatches, MicroBatches> common;
+  auto rest = b.rbegin();
+  for (auto x = a.rbegin(); x != a.rend(); ++x) {
+    const auto y = std::find_if(rest, b.rend(), [&](const MicroBatch* other) { return same_batch(**x, *other); });
+    if (y == b.rend()) continue;
+    common.first.push_back(*x);
+    common.second.push_back(*y);
+    rest = y + 1;
+  }
+  std::ranges::reverse(common.first);
+  std::ranges::reverse(common.second);
+  return common;
+}
+
 MicroBatches select(const IndexedStep& step, bool trains, bool after_update) {
   MicroBatches selected;
   for (const MicroBatch& micro_batch : step.micro_batches) {
@@ -213,6 +237,13 @@ std::vector<PassPair> pair_micro_batches(const IndexedStep& a, const IndexedStep
       std::erase_if(*list, [](const MicroBatch* micro_batch) { return !micro_batch->reached_by_backward(); });
     }
   }
+  if (training_a.size() != training_b.size() && total_samples(training_a) != total_samples(training_b) &&
+      reaches_update(a) && reaches_update(b)) {
+    // One run makes passes that the other does not, beside all of the other's.
+    auto common = in_common(training_a, training_b);
+    if (common.first.size() == std::min(training_a.size(), training_b.size()) && !common.first.empty())
+      std::tie(training_a, training_b) = std::move(common);
+  }
   if (training_a.empty() != training_b.empty() && a.backward_passes + b.backward_passes == 0) {
     // Inference, which only one of the runs does with gradients off.
     pair_list(training_a.empty() ? select(a, false, false) : training_a,
@@ -223,8 +254,13 @@ std::vector<PassPair> pair_micro_batches(const IndexedStep& a, const IndexedStep
   for (const bool after_update : {false, true}) {
     const MicroBatches x = select(a, false, after_update);
     const MicroBatches y = select(b, false, after_update);
-    // One more evaluation beside training may be of other data, and says nothing about it.
-    if (training_a.empty() || x.size() == y.size() || total_samples(x) == total_samples(y)) pair_list(x, y, passes);
+    if (training_a.empty() || x.size() == y.size() || total_samples(x) == total_samples(y)) {
+      pair_list(x, y, passes);
+    } else {
+      // One more evaluation beside training may be of other data, and says nothing about it.
+      const auto [same_a, same_b] = in_common(x, y);
+      pair_list(same_a, same_b, passes);
+    }
   }
   std::ranges::stable_sort(passes, {}, [](const PassPair& pass) { return pass.a.front()->begin; });
   return passes;

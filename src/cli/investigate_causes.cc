@@ -7,7 +7,7 @@ namespace {
 
 bool is_data(const Finding& finding) { return finding.cause.starts_with("data."); }
 
-bool is_vague(const Finding& finding) { return finding.cause == "unexplained"; }
+bool is_vague(const Finding& finding) { return finding.cause == "unexplained" || finding.cause == "loss.curve"; }
 
 bool same_cause(const Finding& known, const Finding& other) {
   // Data that still differs once it is pinned is the part that could not be fed.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "align/noise_floor.h"
+#include "align/totals.h"
 #include "diagnose/wording.h"
 #include "trace/reader.h"
 #include "trace/step_summary.h"
@@ -96,7 +97,14 @@ void Comparison::add(Step a, Step b, std::optional<Step> twin) {
   if (detailed && !std::exchange(map_checked_, true)) check_map(map_, indexed_a, indexed_b);
   StepPair step =
       pair_step(coverage_.steps++, indexed_a, indexed_b, detailed ? names_for(indexed_a, indexed_b) : Names());
-  if (detailed && !std::exchange(any_detail_, true)) paired_share_ = paired_share(step);
+  if (detailed && !std::exchange(any_detail_, true)) {
+    paired_share_ = paired_share(step);
+    starts_mid_run_ = indexed_a.step().index > 0;
+  }
+  brief_steps_ += detailed ? 0 : 1;
+  for (const IndexedStep* run : {&indexed_a, &indexed_b}) {
+    hidden_training_ |= run->backward_passes == 0 && last_total(*run, "hidden") != nullptr;
+  }
   if (detailed && twin && twin->detailed) {
     const IndexedStep indexed_twin(std::move(*twin));
     add_noise_floor(step,
@@ -132,6 +140,7 @@ void Comparison::apply_rules(Inquiry& inquiry) {
     forward_.judge(inquiry, /*after_update=*/true);
   }
   optimizers_.judge(inquiry);
+  summaries_.judge(inquiry);
   curves_.judge(inquiry);
 }
 
@@ -158,14 +167,25 @@ void Comparison::note_resolution(const Inquiry& inquiry) {
   coverage_.resolution = std::max(coverage_.resolution.value_or(0), resolution);
 }
 
-std::optional<std::string> Comparison::why_inconclusive() const {
-  if (tally_.results == 0) return "No output, loss or gradient could be paired.";
+std::optional<Finding> Comparison::why_inconclusive() const {
+  const std::string pair_them = "check that these are runs of one model, and pair its names with --map.";
+  if (hidden_training_) {
+    return reason("A model is differentiated inside a function transform, where its values can't be read.",
+                  "train it with backward(), or record its values with traindiff.watch outside the transform.");
+  }
+  if (tally_.results == 0) return reason("No output, loss or gradient could be paired.", pair_them);
   if (paired_share_ < kFewestPaired)
-    return fmt::format("Only {:.0f}% of the parameters could be paired.", 100 * paired_share_);
+    return reason(fmt::format("Only {:.0f}% of the parameters could be paired.", 100 * paired_share_), pair_them);
   if (!tally_.first_difference || coverage_.judged_steps) return std::nullopt;
-  return any_detail_ ? "The weights had drifted too far apart, before the first step with detail, to tell a fault from "
-                       "rounding."
-                     : "The runs differ, and have no step with detail in common.";
+  if (any_detail_ && !starts_mid_run_) {
+    return reason("Rounding alone could explain any difference, even in the first step.",
+                  "compare the runs in float32, at --level module and without compilation.");
+  }
+  return reason(
+      any_detail_
+          ? "The weights had drifted too far apart, before the first step with detail, to tell a fault from rounding."
+          : "The runs differ, and have no step with detail in common.",
+      "record both runs from the same weights, with --steps set to the first steps after that.");
 }
 
 Report Comparison::finish() {
@@ -189,16 +209,24 @@ Report Comparison::finish() {
   }
   if (const auto why = why_inconclusive()) {
     report.verdict = Verdict::inconclusive;
-    const bool unpaired = tally_.results == 0 || paired_share_ < kFewestPaired;
-    report.notes.insert(
-        report.notes.begin(),
-        reason(*why, unpaired
-                         ? "check that these are runs of one model, and pair its names with --map."
-                         : "record both runs from the same weights, with --steps set to the first steps after that."));
+    report.notes.insert(report.notes.begin(), *why);
     return report;
   }
   report.verdict = tally_.first_difference ? Verdict::rounding : Verdict::identical;
+  if (report.verdict == Verdict::identical && brief_steps_ > 0) {
+    report.notes.push_back(reason(fmt::format("{} had no detail. There, hashes of the batches, the gradients, the "
+                                              "weights and the first evaluations were compared.",
+                                              plural(brief_steps_, "step")),
+                                  ""));
+  }
   if (report.verdict == Verdict::identical || !coverage_.judged_steps) return report;
+  if (tally_.first_difference && tally_.first_difference->step > 0) {
+    // Other kernels would have shown from the start, so something changed here, though by no more than rounding.
+    Finding note = *tally_.first_difference;
+    note.summary = "The runs have the same bits until this step. " + note.summary;
+    note.fix = "if nothing should change at this step, look at that place: a very small fault looks like this too.";
+    report.notes.push_back(note);
+  }
   if (coverage_.judged_steps->second + 1 < coverage_.steps) {
     Finding note =
         reason(fmt::format("From this step on, {}. The data, the settings and sudden jumps were still checked.",

@@ -29,7 +29,7 @@ class Comparison {
   const Names& names_for(const IndexedStep& a, const IndexedStep& b);
   void apply_rules(Inquiry& inquiry);
   void note_resolution(const Inquiry& inquiry);
-  std::optional<std::string> why_inconclusive() const;
+  std::optional<Finding> why_inconclusive() const;
 
   const DiffOptions& options_;
   const NameMap& map_;
@@ -43,6 +43,7 @@ class Comparison {
   SettingsRule settings_;
   UpdateRule updates_;
   OptimizerRule optimizers_;
+  SummaryRule summaries_;
   CurveRule curves_;
 
   Tally tally_;
@@ -51,6 +52,9 @@ class Comparison {
   std::optional<int64_t> blurred_from_;  // the first detailed step that could not be judged
   double forward_error_ = 0;             // the worst so far
   bool any_detail_ = false;
+  bool starts_mid_run_ = false;  // the first step with detail is not the runs' first
+  bool hidden_training_ = false;
+  int64_t brief_steps_ = 0;
   bool low_precision_ = false;
   double paired_share_ = 1;  // of the parameters' elements, in the first step that has any
 };

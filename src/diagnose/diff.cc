@@ -17,7 +17,7 @@ void doubt(Report& report, const Finding& why) {
 }
 
 // How a recording ended can take away an all-clear, but never a finding.
-void weigh_ending(Report& report, const Run& run, const Recording& recording, bool is_b) {
+void weigh_ending(Report& report, const Run& run, const Run& other, const Recording& recording, bool is_b) {
   const std::optional<Closing>& closing = run.reader().closing();
   Finding note = reason("", "");
   note.run = side(is_b);
@@ -26,7 +26,12 @@ void weigh_ending(Report& report, const Run& run, const Recording& recording, bo
     note.cause = "process.failed";
     note.summary =
         fmt::format("{} ended with {} after {}.", recording.name, closing->detail, plural(run.steps_in_file(), "step"));
-    report.notes.push_back(note);
+    if (run.steps() >= other.steps()) {
+      report.notes.push_back(note);
+    } else {
+      note.fix = "fix that, or choose the steps before it with RUN@START:END.";
+      doubt(report, note);
+    }
     return;
   }
   if (const auto& damage = run.reader().damage()) {
@@ -70,8 +75,8 @@ Report diff_processes(const Recording& a, const Recording& b, size_t process, co
                                               plural(run_a.steps(), "step"), run_b.steps()),
                                   ""));
   }
-  weigh_ending(report, run_b, b, true);
-  weigh_ending(report, run_a, a, false);
+  weigh_ending(report, run_b, run_a, b, true);
+  weigh_ending(report, run_a, run_b, a, false);
   for (Finding& finding : report.findings) finding.ranks = {run_b.header().rank};
   return report;
 }

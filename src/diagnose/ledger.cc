@@ -37,6 +37,9 @@ std::vector<Finding> Ledger::findings() const {
       const auto residual = [](const Entry& each) {
         return each.basis == Basis::residual || each.finding.cause == "unexplained";
       };
+      // An optimizer without its state seems to follow another formula.
+      const bool forgets = finding.cause == "optim.rule" && other.finding.cause == "optim.state";
+      if (forgets) return moment(other.finding) <= moment(finding);
       if (residual(entry) && !residual(other)) return moment(other.finding) <= moment(finding);
       return entry.basis != Basis::firm && moment(other.finding) < moment(finding);
     };

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <tuple>
+#include <array>
 
+#include "align/totals.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
@@ -71,7 +72,7 @@ class StepTally {
         .step = step_.index,
         .phase = what.phase,
         .where = what.where ? std::optional(std::string(*what.where)) : std::nullopt,
-        .summary = fmt::format("The first bits that differ are in {}, by {}.", what.tensor, rough(gap.error)),
+        .summary = fmt::format("The first other bits are in {}, by {}.", what.tensor, rough(gap.error)),
         .evidence = {{"error", gap.error}},
         .fix =
             "for the same bits, use the same kernels, thread counts and order of sums, and deterministic algorithms."};
@@ -116,24 +117,17 @@ class StepTally {
   }
 
   void add_totals() {
-    const std::vector<const Event*> a = step_.a.all(Kind::total);
-    const std::vector<const Event*> b = step_.b.all(Kind::total);
-    for (const std::string_view name : {"gradient", "weight"}) {
-      const auto x = std::find_if(a.rbegin(), a.rend(), [&](const Event* event) { return event->name == name; });
-      const auto y = std::find_if(b.rbegin(), b.rend(), [&](const Event* event) { return event->name == name; });
-      if (x == a.rend() || y == b.rend()) continue;
-      const double norm_a = number((*x)->attributes, "@norm").value_or(0);
-      const double norm_b = number((*y)->attributes, "@norm").value_or(0);
-      const auto hash_a = text((*x)->attributes, "@hash");
-      const auto hash_b = text((*y)->attributes, "@hash");
-      const Gap gap{.fit = Gap::Fit::norms,
-                    .same_bits = hash_a && hash_b ? hash_a == hash_b : to_string(norm_a) == to_string(norm_b),
-                    .error = norm_a > 0 ? std::abs(norm_b / norm_a - 1) : 0};
-      const bool gradient = name == "gradient";
-      add(gap,
-          {"unexplained", gradient ? Phase::backward : Phase::update,
-           gradient ? "the gradients' norm" : "the weights' norm"},
-          0, 0);
+    const auto add_last = [&](std::string_view name, const What& what) {
+      const Event* a = last_total(step_.a, name);
+      const Event* b = last_total(step_.b, name);
+      if (a != nullptr && b != nullptr) add(measure_totals(*a, *b), what, 0, 0);
+    };
+    add_last("gradient", {"unexplained", Phase::backward, "the gradients"});
+    add_last("weight", {"unexplained", Phase::update, "the weights"});
+    add_last("buffer", {"unexplained", Phase::update, "the buffers"});
+    for (const auto& [a, b] : pair_forwards(step_.a, step_.b)) {
+      if (a->slot == "evaluation")
+        add(measure_totals(*a, *b), {"unexplained", Phase::update, "an evaluation's output"}, 0, 0);
     }
   }
 

@@ -302,3 +302,66 @@ def test_a_recording_of_the_first_format_still_opens_whole():
     assert "2 steps, 86 tensors, 6 module calls" in command("show", a).stdout
     kinds = {line.split()[0] for line in command("show", a, "--step", 0).stdout.splitlines() if line.strip()}
     assert len(kinds - {"step"}) == 26
+
+
+def test_a_gradient_that_is_taken_and_not_used_changes_nothing(tmp_path):
+    def run(model, data):
+        F.cross_entropy(model(data[-1][0]), data[-1][1]).backward()  # a warm-up
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for inputs, labels in data:
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(inputs), labels)
+            torch.autograd.grad(loss, model.head.weight, retain_graph=True)  # to log
+            loss.backward()
+            optimizer.step()
+
+    assert traindiff.diff(recorded(tmp_path / "a"), recorded(tmp_path / "b", run=run)).verdict == "identical"
+
+
+def test_evaluations_pair_by_their_data_when_one_run_makes_more(tmp_path):
+    def with_dropout():
+        return nn.Sequential(nn.Linear(16, 4), nn.Dropout())
+
+    def evaluating(count, training):
+        def run(model, data):
+            train(model, data)
+            with torch.no_grad():
+                for inputs, _ in data[:count]:
+                    model.train(training)(inputs)
+
+        return run
+
+    a = recorded(tmp_path / "a", with_dropout, run=evaluating(3, False))
+    assert traindiff.diff(a, recorded(tmp_path / "b", with_dropout, run=evaluating(2, False))).verdict == "identical"
+    faulty = recorded(tmp_path / "c", with_dropout, run=evaluating(2, True))
+    assert causes(traindiff.diff(a, faulty)) == [("model.mode", 3, "1")]
+
+
+def test_training_inside_a_function_transform_is_never_cleared(tmp_path):
+    def run(model, data):
+        model(data[0][0])
+        weights = dict(model.named_parameters())
+        torch.func.grad(lambda each: torch.func.functional_call(model, each, data[0][0]).sum())(weights)
+
+    assert (
+        traindiff.diff(recorded(tmp_path / "a", run=run), recorded(tmp_path / "b", run=run)).verdict == "inconclusive"
+    )
+
+
+def test_a_run_that_crashes_early_is_never_cleared(tmp_path):
+    def crashing(model, data):
+        train(model, data[:2])
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        recorded(tmp_path / "b", run=crashing)
+    assert traindiff.diff(recorded(tmp_path / "a"), tmp_path / "b").verdict == "inconclusive"
+
+
+def test_preprocessing_that_moves_into_the_model_is_harmless(tmp_path):
+    class Doubling(Net):
+        def forward(self, x):
+            return super().forward(x * 2)
+
+    a = recorded(tmp_path / "a", data=[(inputs * 2, labels) for inputs, labels in batches(4)])
+    traindiff.assert_same(a, recorded(tmp_path / "b", Doubling))

@@ -21,6 +21,10 @@ bool is_added(std::string_view name) { return name.find("bias") != std::string_v
 
 }  // namespace
 
+bool is_made_up_for(const Inquiry& inquiry, const Gap& batch) {
+  return batch.error > kBfloat16Unit && inquiry.leaves_no_mark(batch.error);
+}
+
 ForwardErrors::ForwardErrors(const Inquiry& inquiry, const PassPair& pass) : worst(inquiry.forward), pass_(pass) {
   const StepPair& step = inquiry.step;
   for (const auto* pairs : {&step.parameters, &step.buffers}) {
@@ -39,7 +43,8 @@ ForwardErrors::ForwardErrors(const Inquiry& inquiry, const PassPair& pass) : wor
   if (!step.only_a.empty()) worst.add(Incoming{.error = inquiry.weight_error});
   for (const DataPair& data : pass.data) {
     const Gap& gap = data.tensors.gap;
-    if (data.a->kind != Kind::batch || gap.same_bits || !gap.measured() || gap.integers) continue;
+    if (data.a->kind != Kind::batch || gap.same_bits || !gap.measured() || gap.integers || is_made_up_for(inquiry, gap))
+      continue;
     // A batch has no grid. Its summaries give a lower bound, and a type's rounding is the least to expect.
     batch_error_ = std::max({batch_error_, gap.error, gap.unit, inquiry.earlier_forward_error});
   }

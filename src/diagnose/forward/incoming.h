@@ -11,6 +11,9 @@
 
 namespace traindiff {
 
+// Whether a batch differs only in form: one run's model does what the other's script has done to it already.
+bool is_made_up_for(const Inquiry& inquiry, const Gap& batch);
+
 class ForwardErrors {
  public:
   ForwardErrors(const Inquiry& inquiry, const PassPair& pass);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "align/totals.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
 
@@ -167,6 +168,8 @@ void judge_unreached(Inquiry& inquiry) {
 void judge_accumulation(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   if (!step.complete() || step.a.backward_passes + step.b.backward_passes == 0) return;
+  // A run that never updates is one long step, which the rule for updates explains.
+  if (reaches_update(step.a) != reaches_update(step.b) && step.a.backward_passes != step.b.backward_passes) return;
   const bool structure = judge_missing(inquiry);
   const bool handling = judge_cleared(inquiry) || judge_makeup(inquiry);
   inquiry.faulted |= structure || handling;

@@ -156,6 +156,18 @@ bool part_here(const Inquiry& inquiry, const Treatment& a, const Treatment& b) {
 void judge_clipping(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   if (step.a.skipped || step.b.skipped) return;
+  for (const ParameterPair& pair : step.parameters) {
+    if (!pair.applied || !pair.applied->nonfinite) continue;
+    if (inquiry.faulted || !pair.applied->nonfinite_differs) return;
+    Finding finding = inquiry.finding("nonfinite.origin", Phase::update, pair.a->name);
+    finding.run = side(is_finite(*pair.a->applied_gradient()));
+    finding.summary =
+        fmt::format("The gradients agree after backward, and in {} this one has NaN or Inf when the optimizer gets it.",
+                    letter(finding.run == Side::b));
+    finding.fix = "look for a division by zero in the code between backward() and step().";
+    inquiry.report(finding);
+    return;
+  }
   const Treatment a = read_treatment(inquiry, false);
   const Treatment b = read_treatment(inquiry, true);
   if (a.after == 0 || b.after == 0 || (a.form == Treatment::Form::nothing && b.form == Treatment::Form::nothing))

@@ -1,9 +1,11 @@
-// Without detail there is no local rule. What is left is a sudden jump in the gap between the runs' curves.
+// Without detail there is no local rule. What is left is a sudden jump in the gap between the runs' totals, and a
+// lasting one between their losses.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "align/totals.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
 #include "trace/step_summary.h"
@@ -18,10 +20,52 @@ constexpr double kFlip = 0.05;
 // The gradient jumps at every kink, where the loss only bends.
 constexpr double kGradientFlip = 0.6;
 
-std::optional<double> weight_norm(const IndexedStep& step) {
-  const std::vector<const Event*> totals = step.all(Kind::total);
-  const auto found = std::ranges::find(totals, "weight", &Event::name);
-  return found == totals.end() ? std::nullopt : number((*found)->attributes, "@norm");
+// Rounding sends two runs down other paths, but to losses as good. So the curves have parted if, for this many steps,
+constexpr size_t kWindow = 30;
+// one stays above the other by this share of the first loss,
+constexpr double kApart = 0.1;
+// and by this many times the steadier one's own scatter.
+constexpr double kScatters = 3;
+
+struct Curve {
+  const char* name;
+  Phase phase;
+  double a;
+  double b;
+};
+
+std::vector<Curve> curves_of(const StepPair& step, double loss_factor, bool with_buffers) {
+  std::vector<Curve> curves;
+  const auto add = [&](const char* name, Phase phase, std::optional<double> a, std::optional<double> b,
+                       double factor = 1) {
+    if (a && b) curves.push_back({name, phase, *a, *b / factor});
+  };
+  const auto norm = [](const Event* total) {
+    return total == nullptr ? std::nullopt : number(total->attributes, "@norm");
+  };
+  const Event* weights_a = last_total(step.a, "weight");
+  const Event* weights_b = last_total(step.b, "weight");
+  // One run can make a backward pass more, whose gradient it throws away.
+  const bool same_update =
+      weights_a != nullptr && weights_b != nullptr && measure_totals(*weights_a, *weights_b).same_bits;
+  if (!same_update || step.a.backward_passes == step.b.backward_passes) {
+    add("loss", Phase::loss, step_loss(step.a.step()), step_loss(step.b.step()), loss_factor);
+  }
+  if (!step.a.skipped && !step.b.skipped && !same_update) {
+    add("gradient norm", Phase::backward, gradient_norm(step.a.step()), gradient_norm(step.b.step()), loss_factor);
+  }
+  add("weights' norm", Phase::update, norm(weights_a), norm(weights_b));
+  if (with_buffers) {
+    add("buffers' norm", Phase::forward, norm(last_total(step.a, "buffer")), norm(last_total(step.b, "buffer")));
+  }
+  for (const auto& [a, b] : pair_forwards(step.a, step.b)) {
+    if (a->slot == "evaluation") add("norm of an evaluation's output", Phase::forward, norm(a), norm(b));
+  }
+  return curves;
+}
+
+std::string record_again(int64_t step) {
+  return fmt::format("record both runs again with --steps {}:{}.", std::max<int64_t>(step - 2, 0), step + 2);
 }
 
 }  // namespace
@@ -29,44 +73,73 @@ std::optional<double> weight_norm(const IndexedStep& step) {
 void CurveRule::judge(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   unit_ = std::max(unit_, inquiry.forward.unit);
-  if (step.detailed()) factor_ = inquiry.loss_factor;
+  if (step.detailed()) {
+    factor_ = inquiry.loss_factor;
+    // One run may keep a table as a buffer that the other computes, and each micro-batch moves running statistics once.
+    same_buffers_ = step.buffers.size() == step.a.buffers.size() && step.buffers.size() == step.b.buffers.size() &&
+                    step.a.backward_passes == step.b.backward_passes && inquiry.idle.empty() &&
+                    std::ranges::all_of(step.buffers, [](const ParameterPair& pair) { return pair.weight.measured(); });
+  }
   if (!step.complete()) return;
-  struct Curve {
-    const char* name;
-    Phase phase;
-    std::optional<double> a;
-    std::optional<double> b;
-    double factor;
-  };
-  const bool skipped = step.a.skipped || step.b.skipped;
-  const auto curves = {Curve{"loss", Phase::loss, step_loss(step.a.step()), step_loss(step.b.step()), factor_},
-                       Curve{"gradient norm", Phase::backward, skipped ? std::nullopt : gradient_norm(step.a.step()),
-                             gradient_norm(step.b.step()), factor_},
-                       Curve{"weights' norm", Phase::update, weight_norm(step.a), weight_norm(step.b), 1}};
   // Runs that have been the same bit for bit have no rounding to amplify, and nothing to flip.
   const bool same_so_far = drift_ == 0 && step.index > 0;
   const double rounding = same_so_far ? kBackwardGain * kFloat32Unit + 4 * unit_ : kJump * (drift_ + unit_);
   drift_ = std::max(drift_, inquiry.weight_error + inquiry.forward.error + inquiry.backward.error);
-  for (const Curve& curve : curves) {
-    if (!curve.a || !curve.b) continue;
-    const double a = *curve.a;
-    const double b = *curve.b / curve.factor;
+  for (const auto& [name, phase, a, b] : curves_of(step, factor_, same_buffers_)) {
     const bool finite = std::isfinite(a) && std::isfinite(b);
-    const double gap = finite && a != b ? std::abs(b - a) / std::max(std::abs(a), std::abs(b)) : 0;
     const bool one_nonfinite = std::isfinite(a) != std::isfinite(b);
-    const double allowed = rounding + (same_so_far ? 0 : curve.phase == Phase::backward ? kGradientFlip : kFlip);
+    const double gap = finite && a != b ? std::abs(b - a) / std::max(std::abs(a), std::abs(b)) : 0;
+    const double allowed = rounding + (same_so_far ? 0 : phase == Phase::backward ? kGradientFlip : kFlip);
+    if (phase == Phase::loss && finite) judge_losses(inquiry, a, b);
     drift_ = std::max(drift_, gap);
     if (step.detailed() || inquiry.faulted || (gap <= allowed && !one_nonfinite)) continue;
-    Finding finding = inquiry.finding(one_nonfinite ? "nonfinite.origin" : "unexplained", curve.phase);
+    Finding finding = inquiry.finding(one_nonfinite ? "nonfinite.origin" : "unexplained", phase);
     if (one_nonfinite) finding.run = side(std::isfinite(a));
-    finding.summary =
-        fmt::format("The {} is {:.7g} in a and {:.7g} in b, far further apart than before. This step has no detail.",
-                    curve.name, a, *curve.b);
-    finding.evidence = {{"a", a}, {"b", *curve.b}};
-    const int64_t index = step.a.step().index;
-    finding.fix = fmt::format("record both runs again with --steps {}:{}.", std::max<int64_t>(index - 2, 0), index + 2);
+    finding.summary = fmt::format(
+        "The {} is {:.7g} in a and {:.7g} in b, far further apart than before. This step has no detail.", name, a, b);
+    finding.evidence = {{"a", a}, {"b", b}};
+    finding.fix = record_again(step.a.step().index);
     inquiry.report(finding, "curve");
   }
+}
+
+void CurveRule::judge_losses(Inquiry& inquiry, double a, double b) {
+  if (first_loss_ == 0 || !inquiry.step.a.all(Kind::model).empty()) first_loss_ = std::abs(a);
+  const double gap = b - a;
+  // The start of the streak in which the same run has been the worse one, by more than a little.
+  if (window_.empty() || gap * (window_.back().second - window_.back().first) <= 0 ||
+      std::abs(gap) < kApart * first_loss_ / 10) {
+    parted_at_ = inquiry.step.index;
+  }
+  window_.emplace_back(a, b);
+  if (window_.size() > kWindow) window_.erase(window_.begin());
+  if (inquiry.step.index - parted_at_ < static_cast<int64_t>(kWindow) || window_.size() < kWindow) return;
+  double mean_a = 0;
+  double mean_b = 0;
+  for (const auto& [x, y] : window_) {
+    mean_a += x / kWindow;
+    mean_b += y / kWindow;
+  }
+  double variance_a = 0;
+  double variance_b = 0;
+  for (const auto& [x, y] : window_) {
+    variance_a += std::pow(x - mean_a, 2) / kWindow;
+    variance_b += std::pow(y - mean_b, 2) / kWindow;
+  }
+  const double scale = std::max(first_loss_, std::min(std::abs(mean_a), std::abs(mean_b)));
+  if (std::abs(mean_b - mean_a) <= std::max(kApart * scale, kScatters * std::sqrt(std::min(variance_a, variance_b))))
+    return;
+  Finding finding = inquiry.finding("loss.curve", Phase::loss);
+  finding.step = parted_at_;
+  finding.summary = fmt::format(
+      "The losses part here and stay apart: over steps {}-{} their means are {:.4g} in a and {:.4g} in b. The fault "
+      "may be some steps earlier.",
+      inquiry.step.index + 1 - static_cast<int64_t>(kWindow), inquiry.step.index, mean_a, mean_b);
+  finding.evidence = {{"a", mean_a}, {"b", mean_b}};
+  finding.fix =
+      "resume both runs from one checkpoint from before this step and record that, so that their weights agree when "
+      "the fault comes.";
+  if (inquiry.ledger.empty()) inquiry.ledger.add(finding, "", Ledger::Basis::blurred);
 }
 
 }  // namespace traindiff

@@ -26,7 +26,8 @@ class Walk {
       : inquiry_(inquiry), pass_(pass), routers_(routers), places_(forward_places(pass)), errors_(inquiry, pass) {
     for (const DataPair& data : pass.data) {
       const Gap& gap = data.tensors.gap;
-      if (data.a->kind == Kind::batch && !gap.same_bits && gap.measured()) unsure_data_ = &data;
+      if (data.a->kind == Kind::batch && !gap.same_bits && gap.measured() && !is_made_up_for(inquiry, gap))
+        unsure_data_ = &data;
     }
   }
 
@@ -45,7 +46,9 @@ class Walk {
 
   void visit(const Place& place) {
     // A loss that a model computes itself is judged as the loss.
-    if (place.tensors->a.front().shape.empty() && inquiry_.step.a.backward_passes > 0 && pass_.trains()) return;
+    if (place.call != nullptr && place.tensors->a.front().shape.empty() && inquiry_.step.a.backward_passes > 0 &&
+        pass_.trains())
+      return;
     if (suspect_.scope != nullptr && suspect_.scope->end < place.tensors->time) suspect_ = {};
     Incoming incoming = errors_.at(place);
     if (found_fault_) incoming.gain = std::max(incoming.gain, kForwardGain) * kSecondFaultGain;

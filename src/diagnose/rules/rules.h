@@ -113,7 +113,7 @@ void judge_backward(Inquiry& inquiry);
 // grad.clip and grad.scale, between backward and the optimizer.
 void judge_clipping(Inquiry& inquiry);
 
-// optim.frozen, and `unexplained` for updates that differ more than their gradients.
+// optim.frozen, and optim.rule or optim.state for updates with no known formula that differ more than their gradients.
 class UpdateRule {
  public:
   void judge(Inquiry& inquiry);
@@ -122,15 +122,35 @@ class UpdateRule {
   std::map<std::string, double, std::less<>> gradient_errors_;  // the worst so far, which the optimizer's state carries
 };
 
-// Steps with no detail: the loss and the totals.
+// model.mode, rng.stream and optim.state in steps without detail.
+class SummaryRule {
+ public:
+  void judge(Inquiry& inquiry);
+
+ private:
+  using States = std::map<std::string, double>;  // the norm of one parameter's state, for each optimizer
+  static bool loses_state(const IndexedStep& step, States& states);
+
+  States states_a_;
+  States states_b_;
+  bool draws_agreed_ = false;
+};
+
+// loss.curve, nonfinite.origin and `unexplained`, from the loss and the totals.
 class CurveRule {
  public:
   void judge(Inquiry& inquiry);
 
  private:
+  void judge_losses(Inquiry& inquiry, double a, double b);
+
   double drift_ = 0;   // the largest relative gap so far
   double factor_ = 1;  // on b's loss, which it takes out again
   double unit_ = kFloat32Unit;
+  bool same_buffers_ = false;
+  double first_loss_ = 0;
+  int64_t parted_at_ = 0;
+  std::vector<std::pair<double, double>> window_;  // the last losses
 };
 
 }  // namespace traindiff

@@ -127,7 +127,9 @@ void UpdateRule::judge(Inquiry& inquiry) {
     const std::optional<Gap>& gradient = pair.applied ? pair.applied : pair.gradient;
     if (!gradient || !pair.updated || pair.updated->fit != Gap::Fit::grids) continue;
     double& error = gradient_errors_[std::string(pair.a->name)];
-    error = std::max({error, gradient->error, pair.weight.error});
+    // A grid does not show a difference in values that are far smaller than their neighbours, and Adam does.
+    const bool same = gradient->same_bits && pair.weight.same_bits;
+    error = std::max({error, gradient->error, pair.weight.error, same ? 0 : kFloat32Unit});
     if (inquiry.faulted || decays_otherwise(pair)) continue;
 
     const Gap gap =
@@ -150,7 +152,7 @@ void UpdateRule::judge(Inquiry& inquiry) {
                                   difference_text(tensors, factor));
     finding.evidence = {{"error", gap.error}, {"incoming", error}, {"tolerance", allowed}};
     explain_update(pair, finding);
-    inquiry.ledger.add(finding, "update", Ledger::Basis::residual);
+    inquiry.ledger.add(finding, "update", finding.cause == "optim.state" ? inquiry.basis() : Ledger::Basis::residual);
     found = true;
   }
   inquiry.faulted |= found;

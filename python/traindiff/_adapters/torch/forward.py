@@ -15,51 +15,31 @@ from ..._session import Value
 from ..attributes import scalars
 from . import graph, internals, loaders
 from .arguments import input_tensors, replace_inputs, tensors_in
+from .call import Call, Tensors, is_running
 from .guard import guarded
-from .models import Place, join, unwrapped, walk
+from .models import unwrapped, walk
 from .operations import Operations
 from .step import Step
+from .summary import Summaries
 
 # Past this many calls in a step, a top-level call is recorded as one opaque module. Evaluation gets fewer, since a
 # whole validation set can fall into one step.
 _TRAINING_CALLS = 65536
 _EVALUATION_CALLS = 4096
 
-_Tensors = list[tuple[str, torch.Tensor]]
-
-
-class _Call:
-    __slots__ = (
-        "children", "first_node", "frame", "id", "inputs", "lazy", "module", "name", "opaque", "place", "recomputed",
-        "repeats",
-    )  # fmt: skip
-
-    def __init__(self, module: Module, frame: FrameType, place: Place | None, opaque: bool) -> None:
-        self.module = module
-        self.frame = id(frame)
-        self.place = place
-        self.name = "" if place is None else join(place.model.prefix or "", place.path)
-        self.opaque = opaque  # calls inside it are not recorded
-        self.id = 0  # 0: it is not recorded itself
-        self.repeats = 0  # unrecorded calls of the same module that are running inside it
-        self.recomputed = False
-        self.lazy = False
-        self.first_node = internals.next_sequence_number()
-        self.children: list[int] = []  # where each child's sequence numbers start and end
-        self.inputs: dict[graph.Edge, graph.Source] = {}
-
 
 class Forward:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._session = step.session
-        self._stack: list[_Call] = []
+        self._stack: list[Call] = []
         self._thread = 0
         self._counted_step = -1
         self._calls = 0
         self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, Fingerprint]] = {}
         self._without_graph: dict[str, int] = {}  # a module's call id, or 0 if it had several
         self._operations = Operations(step, self._current_call) if step.session.options.level == "op" else None
+        self._summaries = Summaries(step)
         self.listening = False  # to gradients: only during the backward passes that train
         self.output_nodes: set[int] = set()
         self.loss_settings: dict[str, Value] = {}
@@ -104,13 +84,14 @@ class Forward:
         if stack:
             stack[-1].children += (call.first_node, internals.next_sequence_number())
             return
+        self._summaries.end(call, outputs)
         self.output_nodes.update(
             internals.sequence_number(tensor.grad_fn) for _, tensor in outputs if tensor.grad_fn and tensor.numel() > 1
         )
         if call.lazy:
             self._step.record_weights(call.place.model)
 
-    def _pop(self) -> _Call:
+    def _pop(self) -> Call:
         call = self._stack.pop()
         if self._operations is not None:
             self._operations.stop(call)
@@ -141,9 +122,12 @@ class Forward:
             self._begin_recomputed(module, args, frame)
             return
         inputs = input_tensors(unwrapped(module), args, internals.keyword_arguments(frame))
+        if internals.in_gradient_transform() and not step.hides_training and torch.utils.data.get_worker_info() is None:
+            step.hides_training = True
+            self._session.emit(Kind.total, "hidden")
         # Reading a parametrized weight calls a module too.
         if _is_not_training(inputs) or isinstance(module, torch.nn.utils.parametrize.ParametrizationList):
-            self._stack.append(_Call(module, frame, None, opaque=True))
+            self._stack.append(Call(module, frame, None, opaque=True))
             return
         place = step.models.place(module) or step.models.adopt(module)
         if place is None:
@@ -170,18 +154,20 @@ class Forward:
 
         limit = _TRAINING_CALLS if gradients else _EVALUATION_CALLS
         opaque = not step.detailed or self._session.options.level == "step" or self._calls >= limit
-        call = _Call(module, frame, place, opaque or internals.is_compiled(module))
+        call = Call(module, frame, place, opaque or internals.is_compiled(module))
         self._stack.append(call)
         if step.detailed:
             step.generators.check_all("before")
             call.lazy = any(isinstance(each, torch.nn.modules.lazy.LazyModuleMixin) for _, each in walk(module))
             self._open(call, inputs)
+        else:
+            self._summaries.begin(call, inputs)
         if step.detailed or gradients:
             self._record_batch(call, inputs)
         if step.detailed:
             self._record_inputs(call, inputs)
 
-    def _begin_micro_batch(self, inputs: _Tensors) -> None:
+    def _begin_micro_batch(self, inputs: Tensors) -> None:
         self._step.batch_size = next((tensor.shape[0] for _, tensor in inputs if _has_rows(tensor)), 0)
         self._seen.clear()
         self._without_graph.clear()
@@ -190,7 +176,7 @@ class Forward:
         if self._counted_step != self._session.recorder.step:
             self._counted_step, self._calls = self._session.recorder.step, 0
 
-    def _record_batch(self, call: _Call, inputs: _Tensors) -> None:
+    def _record_batch(self, call: Call, inputs: Tensors) -> None:
         for slot, tensor in inputs:
             seen = self._seen.get(id(tensor))
             if seen is not None and seen[0]() is tensor:
@@ -203,7 +189,7 @@ class Forward:
                 # As a module's input it must not get a grid either.
                 self._remember(tensor, fingerprint)
 
-    def _begin_nested(self, module: Module, args: tuple[object, ...], frame: FrameType, parent: _Call) -> None:
+    def _begin_nested(self, module: Module, args: tuple[object, ...], frame: FrameType, parent: Call) -> None:
         if parent.recomputed:
             self._begin_recomputed(module, args, frame)
             return
@@ -218,7 +204,7 @@ class Forward:
             return
         if place.model not in step.used:
             step.use(place.model, torch.is_grad_enabled())
-        call = _Call(module, frame, place, internals.is_compiled(module))
+        call = Call(module, frame, place, internals.is_compiled(module))
         inputs = input_tensors(unwrapped(module), args, internals.keyword_arguments(frame))
         self._stack.append(call)
         step.generators.check("before")
@@ -230,7 +216,7 @@ class Forward:
             self.loss_settings = {**scalars(vars(module)), "@class": type(module).__name__}
             self.loss_settings.pop("training", None)
 
-    def _note_loss_targets(self, module: Module, inputs: _Tensors) -> None:
+    def _note_loss_targets(self, module: Module, inputs: Tensors) -> None:
         """A hand-written loss keeps no target for backward. If it is a module, its arguments show them."""
         step = self._step
         if step.saw_forward and _is_loss(module) and any(tensor.grad_fn is not None for _, tensor in inputs):
@@ -241,41 +227,29 @@ class Forward:
             )
             self.loss_targets = [(type(module).__name__, target) for target in given if target is not None]
 
-    def _open(self, call: _Call, inputs: _Tensors) -> None:
-        module = unwrapped(call.module)
+    def _open(self, call: Call, inputs: Tensors) -> None:
         self._calls += 1
         call.id = self._calls
-        attributes = scalars(vars(module))
-        attributes.pop("training", None)
-        attributes["@class"] = type(module).__name__
-        attributes["@depth"] = len(self._stack) - 1
-        attributes["@training"] = module.training
-        attributes["@gradients"] = torch.is_grad_enabled()
-        if call.opaque and internals.children(module):
-            attributes["@opaque"] = True
-        precision = _precision(module, inputs[0][1].device.type) if inputs else None
-        if precision is not None:
-            attributes["@precision"] = precision
-        self._session.emit(Kind.call, call.name, "", attributes, None, call.id)
+        self._session.emit(Kind.call, call.name, "", call.describe(inputs, len(self._stack) - 1), None, call.id)
         if not torch.is_grad_enabled():
             self._without_graph[call.name] = 0 if call.name in self._without_graph else call.id
 
-    def _record_inputs(self, call: _Call, inputs: _Tensors) -> None:
+    def _record_inputs(self, call: Call, inputs: Tensors) -> None:
         self._record_tensors(Kind.input, call, inputs)
-        _note_edges(call, inputs)
+        call.note_edges(inputs)
         if self._operations is not None:
             if self._operations.wants(call.name):
                 self._operations.start(call)
             if internals.is_compiled(call.module):
                 self._operations.note_compiled()
 
-    def _record_tensors(self, kind: Kind, call: _Call, tensors: _Tensors) -> None:
+    def _record_tensors(self, kind: Kind, call: Call, tensors: Tensors) -> None:
         for slot, tensor in tensors:
             fingerprint = self.activation(tensor, self._step.batch_size)
             if fingerprint is not None:
                 self._session.emit(kind, call.name, slot, None, fingerprint, call.id)
 
-    def _finish(self, call: _Call, outputs: _Tensors) -> None:
+    def _finish(self, call: Call, outputs: Tensors) -> None:
         self._step.generators.check("inside")
         self._record_tensors(Kind.output, call, outputs)
         operators = graph.operators(self._listen(call, outputs), call.children)
@@ -285,20 +259,20 @@ class Forward:
         """Activation checkpointing runs a forward again. The reentrant kind builds its graph only now."""
         wanted = self._step.detailed and self._session.options.level != "step" and self.listening
         place = self._step.models.place(module) if wanted else None
-        call = _Call(module, frame, place, opaque=not wanted or internals.is_compiled(module))
+        call = Call(module, frame, place, opaque=not wanted or internals.is_compiled(module))
         call.recomputed = True
         self._stack.append(call)
         if place is not None and unwrapped(module) is module:
             call.id = self._without_graph.pop(call.name, 0)
-            _note_edges(call, input_tensors(module, args, internals.keyword_arguments(frame)) if call.id else [])
+            call.note_edges(input_tensors(module, args, internals.keyword_arguments(frame)) if call.id else [])
 
-    def _finish_recomputed(self, call: _Call, outputs: _Tensors) -> None:
+    def _finish_recomputed(self, call: Call, outputs: Tensors) -> None:
         self._record_tensors(Kind.recomputed_output, call, outputs)
         if call.id:
             operators = graph.operators(self._listen(call, outputs))
             self._session.emit(Kind.finish, call.name, "", {"@operators": operators}, None, call.id)
 
-    def _listen(self, call: _Call, outputs: _Tensors) -> list[internals.Node]:
+    def _listen(self, call: Call, outputs: Tensors) -> list[internals.Node]:
         tracked = {id(tensor): (slot, tensor) for slot, tensor in reversed(outputs) if tensor.grad_fn is not None}
         if not tracked:
             return []
@@ -325,18 +299,11 @@ class Forward:
             self._session.emit(kind, name, slot, None, fingerprint, call)
 
 
-def is_running(frame_id: int, frame: FrameType | None) -> bool:
-    while frame is not None:
-        frame = frame.f_back
-        if id(frame) == frame_id:
-            return True
-    return False
-
-
-def _is_not_training(inputs: _Tensors) -> bool:
+def _is_not_training(inputs: Tensors) -> bool:
     """Graph capture, shape inference, a transform such as vmap, or preprocessing in a data loader's worker."""
     return (
         internals.is_tracing()
+        or internals.in_gradient_transform()
         or torch.utils.data.get_worker_info() is not None
         or any(tensor.is_meta or internals.is_wrapped(tensor) for _, tensor in inputs)
     )
@@ -348,22 +315,3 @@ def _is_loss(module: Module) -> bool:
 
 def _has_rows(tensor: torch.Tensor) -> bool:
     return not tensor.is_nested and tensor.dim() > 0
-
-
-def _note_edges(call: _Call, inputs: _Tensors) -> None:
-    for slot, tensor in inputs:
-        for edge in graph.edges(tensor):
-            call.inputs.setdefault(edge, graph.Source(slot, tensor.shape))
-
-
-def _precision(module: Module, device_type: str) -> str | None:
-    """The precision that matrix products may drop to, where the tensors' own types don't show it."""
-    if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
-        return str(torch.get_autocast_dtype(device_type)).rpartition(".")[2]
-    if device_type != "cuda":
-        return None
-    # cuDNN may use TF32 by default and matrix products may not, so only a module with a kernel or a state is suspect.
-    in_cudnn = any(hasattr(each, "kernel_size") or isinstance(each, torch.nn.RNNBase) for each in module.modules())
-    return (
-        "tf32" if internals.allows_tf32(in_cudnn=False) or (in_cudnn and internals.allows_tf32(in_cudnn=True)) else None
-    )

@@ -40,12 +40,17 @@ class Generators:
 
     def check(self, when: str) -> None:
         """Only PyTorch's own, which are cheap enough to read around every module."""
-        self._note_tensor("torch", when, torch.default_generator.get_state(), torch.initial_seed())
-        for device, backend in self._devices.items():
-            self._note_tensor(f"torch.{device.type}", when, backend.get_rng_state(device), None)
+        for name, state in self._states():
+            self._note(name, when, state, torch.initial_seed() if name == "torch" else None)
 
-    def _note_tensor(self, name: str, when: str, state: torch.Tensor, seed: int | None) -> None:
-        self._note(name, when, zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel())), seed)
+    def state(self) -> int:
+        """One hash of PyTorch's own."""
+        return sum(state for _, state in self._states())
+
+    def _states(self) -> list[tuple[str, int]]:
+        states = [("torch", torch.default_generator.get_state())]
+        states += [(f"torch.{device.type}", backend.get_rng_state(device)) for device, backend in self._devices.items()]
+        return [(name, zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel()))) for name, state in states]
 
     def _note(self, name: str, when: str, state: int, seed: int | None = None) -> None:
         if self._last.get(name) == state:

@@ -116,6 +116,14 @@ def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
 
 
+def in_gradient_transform() -> bool:
+    """Whether `torch.func.grad` or one of its relatives is running."""
+    functorch = _C._functorch
+    if functorch.peek_interpreter_stack() is None:
+        return False
+    return any(each.key() == functorch.TransformType.Grad for each in functorch.get_interpreter_stack())
+
+
 def version(tensor: torch.Tensor) -> int | None:
     """Counts in-place changes, except those through `.data` and fused kernels. Inference tensors keep no count."""
     return None if tensor.is_inference() else tensor._version

@@ -13,7 +13,8 @@ from ..._core import Kind, Role
 from ..._session import Session
 from . import backward, internals, update
 from .arguments import tensors_in
-from .forward import Forward, is_running
+from .call import is_running
+from .forward import Forward
 from .step import Step
 
 
@@ -25,6 +26,7 @@ class Observer:
         self._scale: torch.Tensor | None = None  # what a loss scaler has multiplied the coming backward's loss by
         self._optimizer_frame = 0  # of the outermost optimizer step that is running
         self._update_recorded = False
+        self._calls_backward = False
 
     def settle(self) -> None:
         self._step.fingerprinter.settle()
@@ -61,13 +63,16 @@ class Observer:
         return None if self._step.steering is None else self._step.steering.dropout(like, drop)
 
     def before_backward(self, args: Sequence[object], kwargs: Mapping[str, object]) -> backward.Pass | None:
+        self._calls_backward = True
         return self._begin_backward(_tensors(_argument(args, kwargs, 0, "tensors")), None)
 
     def before_grad(self, args: Sequence[object], kwargs: Mapping[str, object]) -> backward.Pass | None:
         """Only a call that takes the parameters' gradients trains; others compute a penalty or a saliency map."""
         inputs = _tensors(_argument(args, kwargs, 1, "inputs"))
         trains = inputs and all(isinstance(tensor, torch.nn.Parameter) for tensor in inputs)
-        if not trains or _argument(args, kwargs, 4, "create_graph") or kwargs.get("is_grads_batched"):
+        # With the graph kept, or beside a real backward, it only takes a gradient to log or to weigh a loss by.
+        keeps_graph = _argument(args, kwargs, 3, "retain_graph") or _argument(args, kwargs, 4, "create_graph")
+        if not trains or keeps_graph or self._calls_backward or kwargs.get("is_grads_batched"):
             return None
         return self._begin_backward(_tensors(_argument(args, kwargs, 0, "outputs")), inputs)
 

@@ -34,6 +34,7 @@ class Step:
         self.used: dict[Model, bool] = {}  # whether with gradients
         self.saw_forward = False  # one with gradients
         self.has_scaler = False
+        self.hides_training = False  # a forward ran where its values can't be read
         self.optimizer_steps = 0
         self._begun = False
         self._roots_called: set[Model] = set()  # in this micro-batch
@@ -170,11 +171,13 @@ class Step:
         if self.detailed:
             for named in parameters:
                 self.record(Kind.updated_weight, named.name, named.tensor)
+        if not self.detailed and (buffers := [named.tensor for model in self.used for named in model.buffers()]):
+            self.record_total("buffer", [buffer for buffer in buffers if buffer.is_floating_point()])
         self.record_total("weight", [named.tensor for named in parameters])
 
-    def record_total(self, name: str, tensors: Sequence[torch.Tensor]) -> int:
+    def record_total(self, name: str, tensors: Sequence[torch.Tensor], slot: str = "") -> int:
         total = self.fingerprinter.total(tensors)
-        event = self.session.emit(Kind.total, name)
+        event = self.session.emit(Kind.total, name, slot)
 
         def read() -> Attributes:
             return {"@norm": total.norm} if total.hash is None else {"@norm": total.norm, "@hash": f"{total.hash:x}"}

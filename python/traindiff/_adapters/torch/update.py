@@ -20,7 +20,9 @@ def before(step: Step, optimizer: Optimizer) -> None:
     step.optimizer_steps += 1
     # A fused optimizer under a loss scaler unscales the gradients itself, and skips the step itself.
     scale, overflow = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
-    for index, group, members in _groups(step, optimizer):
+    groups = list(_groups(step, optimizer))
+    _summarise_state(step, optimizer, [named for _, _, members in groups for named in members], "before")
+    for index, group, members in groups:
         settings = scalars({key: value for key, value in group.items() if key != "params"})
         event = step.session.emit(Kind.optimizer, label, index, {**settings, "@class": type(optimizer).__name__})
         for key, value in (*group.items(), ("@scale", scale), ("@skipped", overflow)):
@@ -40,6 +42,7 @@ def after(step: Step, optimizer: Optimizer) -> None:
     members = [named for _, _, group in _groups(step, optimizer) for named in group]
     for named in members if step.detailed else ():
         _record_state(step, Kind.updated_state, optimizer, named)
+    _summarise_state(step, optimizer, members, "after")
     step.record_updated(members)
 
 
@@ -56,6 +59,18 @@ def _groups(step: Step, optimizer: Optimizer) -> Iterator[tuple[str, dict[str, A
     names = step.name([tensor for group in optimizer.param_groups for tensor in group["params"]])
     for index, group in enumerate(optimizer.param_groups):
         yield str(index), group, [names[id(tensor)] for tensor in group["params"] if id(tensor) in names]
+
+
+def _summarise_state(step: Step, optimizer: Optimizer, members: list[Named], moment: str) -> None:
+    """An optimizer that loses its state loses all of it, so the smallest parameter's stands for the rest."""
+    trained = [named for named in members if named.tensor.requires_grad]
+    if trained:
+        named = min(trained, key=lambda each: each.tensor.numel())
+        state = optimizer.state.get(named.tensor)
+        tensors = (
+            [value for value in state.values() if isinstance(value, torch.Tensor)] if isinstance(state, dict) else []
+        )
+        step.session.annotate_later(step.record_total("state", tensors, moment), lambda: {"@parameter": named.name})
 
 
 def _record_state(step: Step, kind: Kind, optimizer: Optimizer, named: Named) -> None:

@@ -7,7 +7,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 MAKEFLAGS += --no-print-directory
 
 TORCH := torch==2.13.0
-PACKAGES := ccache g++ git libbenchmark-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
+PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
   libprotozero-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 import traindiff
 
-ROUNDS = 9
+ROUNDS = 8
 STEPS = 3  # in each round; the first also finds the model and opens the file, and is not timed
 
 # name, options of traindiff.record
@@ -52,7 +51,7 @@ def main() -> None:
     step = w1()
     times: dict[str, list[float]] = {name: [] for name in SETTINGS}
     sizes: dict[str, float] = {}
-    # The settings take turns, so that a machine that speeds up or slows down does so for all alike.
+    # The settings take turns, and the best time of each counts: a busy machine only adds, and to all alike.
     for _ in range(ROUNDS):
         for name, options in SETTINGS.items():
             with tempfile.TemporaryDirectory() as folder:
@@ -60,12 +59,11 @@ def main() -> None:
                     times[name].append(min([seconds(step) for _ in range(STEPS)][1:]))
                 sizes[name] = sum(file.stat().st_size for file in Path(folder).iterdir()) / STEPS
 
-    plain = times.pop("unrecorded")
-    print(f"\nW1: {statistics.median(plain) * 1e3:.0f} ms of processor time for an unrecorded step")
-    print(f"{'':<18}{'recorded / unrecorded':>22}{'quartiles':>14}{'KB a step':>12}")
+    plain = min(times.pop("unrecorded"))
+    print(f"\nW1: {plain * 1e3:.0f} ms of processor time for an unrecorded step")
+    print(f"{'':<18}{'recorded / unrecorded':>22}{'KB a step':>12}")
     for name, taken in times.items():
-        low, middle, high = statistics.quantiles([ours / theirs for ours, theirs in zip(taken, plain)])
-        print(f"{name:<18}{middle:>22.3f}{f'{low:.2f}-{high:.2f}':>14}{sizes[name] / 1e3:>12.1f}")
+        print(f"{name:<18}{min(taken) / plain:>22.2f}{sizes[name] / 1e3:>12.1f}")
 
 
 if __name__ == "__main__":

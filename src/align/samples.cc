@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <tuple>
 
 #include "align/totals.h"
@@ -197,10 +198,10 @@ bool same_batch(const MicroBatch& a, const MicroBatch& b) {
 std::pair<MicroBatches, MicroBatches> in_common(const MicroBatches& a, const MicroBatches& b) {
   std::pair<MicroBatches, MicroBatches> common;
   auto rest = b.rbegin();
-  for (auto x = a.rbegin(); x != a.rend(); ++x) {
-    const auto y = std::find_if(rest, b.rend(), [&](const MicroBatch* other) { return same_batch(**x, *other); });
+  for (const MicroBatch* x : std::views::reverse(a)) {
+    const auto y = std::find_if(rest, b.rend(), [&](const MicroBatch* other) { return same_batch(*x, *other); });
     if (y == b.rend()) continue;
-    common.first.push_back(*x);
+    common.first.push_back(x);
     common.second.push_back(*y);
     rest = y + 1;
   }

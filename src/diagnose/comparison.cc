@@ -114,7 +114,9 @@ void Comparison::add(Step a, Step b, std::optional<Step> twin) {
   Inquiry inquiry(step, options_, ledger_);
   inquiry.earlier_forward_error = forward_error_;
   apply_rules(inquiry);
-  forward_error_ = std::max({forward_error_, inquiry.forward.error, worst_result(step)});
+  // Weights that differ will move the outputs in time, even if rounding to 16 bits has hidden that so far.
+  const double latent = std::min(inquiry.weight_error, kFloat32Unit);
+  forward_error_ = std::max({forward_error_, inquiry.forward.error, worst_result(step), latent});
   if (detailed) note_resolution(inquiry);
 }
 

@@ -64,7 +64,7 @@ Report diff_processes(const Recording& a, const Recording& b, size_t process, co
   for (const bool is_b : {false, true}) {
     const Run& run = is_b ? run_b : run_a;
     const Recording& recording = is_b ? b : a;
-    if (run.steps() == 0 && !(is_b && run_a.steps() == 0)) {
+    if (run.steps() == 0 && (!is_b || run_a.steps() > 0)) {
       report.notes = {reason(
           fmt::format("{} selects no step: the recording has {}.", recording.name, plural(run.steps_in_file(), "step")),
           "choose steps that it has; `traindiff show` lists them.")};

@@ -51,6 +51,7 @@ std::vector<Finding> Ledger::findings() const {
 
 std::vector<Finding> Ledger::notes() const {
   std::vector<Finding> notes;
+  notes.reserve(notes_.size());
   for (const Entry& entry : notes_) notes.push_back(entry.finding);
   return notes;
 }

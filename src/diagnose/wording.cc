@@ -42,10 +42,4 @@ std::string difference_text(const TensorPair& tensors, bool pure_factor) {
   return fmt::format("differs by {}", rough(gap.error));
 }
 
-int64_t whole_number(double value) {
-  if (!(value > 0.5 && value < 1e15)) return 0;
-  const double nearest = std::round(value);
-  return std::abs(value - nearest) <= 1e-3 * nearest ? static_cast<int64_t>(nearest) : 0;
-}
-
 }  // namespace traindiff

@@ -23,7 +23,4 @@ inline const char* letter(bool is_b) { return is_b ? "b" : "a"; }
 // "differs by 6e-05", "is 2 times a's", "has 3 NaN or Inf in b and 0 in a", "is [2, 3] in a and [3, 2] in b".
 std::string difference_text(const TensorPair& tensors, bool pure_factor);
 
-// The positive integer that `value` is within a thousandth of, or 0.
-int64_t whole_number(double value);
-
 }  // namespace traindiff

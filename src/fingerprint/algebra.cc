@@ -39,7 +39,9 @@ void join(Statistics& whole, const Statistics& part) {
 }
 
 uint64_t volume(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
+  uint64_t count = 1;
+  for (const int64_t size : shape) count *= static_cast<uint64_t>(size);
+  return count;
 }
 
 double grid_sum_squares(const Grid& grid) { return products(grid.cells, grid.cells).aa; }

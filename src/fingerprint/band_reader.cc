@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <ranges>
 #include <type_traits>
 
 #include "fingerprint/elements.h"
@@ -72,9 +73,9 @@ void BandReader::find_offsets(int64_t column, int columns) {
     int64_t offset = 0;
     int64_t position = column + done;
     const int64_t run = std::min<int64_t>(inner.count - position % inner.count, columns - done);
-    for (auto axis = block_.column_axes.rbegin(); axis != block_.column_axes.rend(); ++axis) {
-      offset += position % axis->count * axis->stride;
-      position /= axis->count;
+    for (const Axis& axis : std::views::reverse(block_.column_axes)) {
+      offset += position % axis.count * axis.stride;
+      position /= axis.count;
     }
     for (int64_t index = 0; index < run; ++index) offsets_[done++] = offset + index * inner.stride;
   }

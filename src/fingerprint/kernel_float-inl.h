@@ -63,7 +63,7 @@ HWY_INLINE hn::Vec<Hashes> hash_products(hn::Vec<Floats> x, const uint32_t* keys
 struct FloatBand {
   HWY_INLINE FloatBand() : min(hn::Set(Floats(), INFINITY)), max(hn::Neg(min)), zeros(hn::Zero(Words())) {
 #pragma GCC unroll 16
-    for (int part = 0; part < kFloatParts; ++part) squares[part] = hn::Zero(Floats());
+    for (auto& part : squares) part = hn::Zero(Floats());
   }
 
   hn::Vec<Floats> min, max;

@@ -8,7 +8,7 @@
 namespace traindiff {
 
 // Keeps the sequences apart: with the same keys for rows and columns, a square matrix would hash as its transpose.
-enum class Stream : uint64_t { row_key = 1, row_signs = 2, sample_key = 3, probe = 4, column = 5 };
+enum class Stream : uint8_t { row_key = 1, row_signs = 2, sample_key = 3, probe = 4, column = 5 };
 
 constexpr uint64_t random_word(Stream stream, uint64_t index) {
   uint64_t x = (index + (static_cast<uint64_t>(stream) << 56)) * 0x9E3779B97F4A7C15;

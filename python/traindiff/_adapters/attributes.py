@@ -23,7 +23,9 @@ def scalars(values: Mapping[str, object]) -> dict[str, Value]:
     for key, value in values.items():
         if not isinstance(key, str) or key.startswith(("_", "@")):
             continue
-        if isinstance(value, (tuple, list)):
+        if type(value) in _NUMBER_TYPES:
+            found[key] = value  # type: ignore[assignment]
+        elif isinstance(value, (tuple, list)):
             if len(value) <= _LONGEST_TUPLE and all(type(item) in _NUMBER_TYPES for item in value):
                 found.update((f"{key}.{index}", item) for index, item in enumerate(value))
         elif (scalar := _scalar(key, value)) is not None:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "diagnose/operators.h"
 #include "diagnose/rules/rules.h"
@@ -177,20 +178,20 @@ void judge_parameters(Inquiry& inquiry, bool flips) {
   }
   if (!inquiry.resolution && largest > 0) inquiry.resolution = largest;
   // Backward meets the last parameters first.
-  for (auto fault = faults.rbegin(); fault != faults.rend(); ++fault) {
-    const Gap& whole = *fault->pair->gradient;
-    const std::string_view name = fault->pair->a->name;
+  for (const Fault& fault : std::views::reverse(faults)) {
+    const Gap& whole = *fault.pair->gradient;
+    const std::string_view name = fault.pair->a->name;
     const CallPair* host = inquiry.host(name);
-    const bool seen = fault->incoming.gain == kBackwardGain;
+    const bool seen = fault.incoming.gain == kBackwardGain;
     // A hand-written backward that is off by a factor is the module's fault, and not a scaling of the gradient.
     const bool hand_written = seen && host->a->operators != host->b->operators;
-    const bool factor = is_pure_factor(whole, fault->incoming) && inquiry.loss_factor == 1;
+    const bool factor = is_pure_factor(whole, fault.incoming) && inquiry.loss_factor == 1;
     Finding finding = inquiry.finding("model.backward", Phase::backward, owner_of(name));
-    finding.evidence = {{"error", fault->gap.error},
-                        {"incoming", fault->incoming.error},
-                        {"tolerance", tolerance(fault->incoming, fault->gap)}};
+    finding.evidence = {{"error", fault.gap.error},
+                        {"incoming", fault.incoming.error},
+                        {"tolerance", tolerance(fault.incoming, fault.gap)}};
     const TensorPair tensors{
-        .a = {{fault->pair->a->gradient()}}, .b = {{fault->pair->b->gradient()}}, .gap = factor ? whole : fault->gap};
+        .a = {{fault.pair->a->gradient()}}, .b = {{fault.pair->b->gradient()}}, .gap = factor ? whole : fault.gap};
     finding.summary = fmt::format(
         "The gradient of {} {}, while {}.", name, difference_text(tensors, factor),
         seen ? "its module's inputs and the gradient of its output agree" : "all that was recorded before it agrees");

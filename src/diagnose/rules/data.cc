@@ -128,12 +128,14 @@ bool DataRule::is_rounding(const Inquiry& inquiry, const PassPair& pass, const D
     return true;
   if (!gap.measured() || gap.integers || gap.nonfinite_differs) return gap.same_bits;
 
-  // A target is recorded after the call that it is for, whose outputs it is not made from.
+  // A target is recorded after the call that it is for. It is seldom made from that call's values, as a codebook's is.
   const std::vector<const Call*>& calls = pass.a.front()->calls;
   const auto last =
       std::find_if(calls.rbegin(), calls.rend(), [](const Call* call) { return call->parent == nullptr; });
   const bool own_call = data.a->kind == Kind::target && last != calls.rend();
-  const double earlier = error_before(inquiry, own_call ? (*last)->begin : inquiry.step.a.time_of(*data.a));
+  const double recorded = error_before(inquiry, inquiry.step.a.time_of(*data.a));
+  const double earlier =
+      own_call ? std::max(error_before(inquiry, (*last)->begin), std::min(recorded, kFirstSlip)) : recorded;
 
   const auto place = std::count_if(inquiry.step.passes.data(), &pass,
                                    [&](const PassPair& other) { return other.trains() == pass.trains(); });
@@ -147,7 +149,9 @@ bool DataRule::is_rounding(const Inquiry& inquiry, const PassPair& pass, const D
   const bool from_data_set = origin != origins_.end() && origin->second == Origin::data_set;
   // Steps without detail do not show how far the outputs that it is made from have drifted.
   if (origin != origins_.end() && !from_data_set && !inquiry.step.detailed()) return true;
-  if (gap.error > tolerance({.error = from_data_set ? std::min(earlier, kFirstSlip) : earlier}, gap)) return false;
+  double incoming = from_data_set ? std::min(earlier, kFirstSlip) : earlier;
+  if (earlier > 0 && !inquiry.step.detailed()) incoming = std::max(incoming, kFirstSlip);
+  if (gap.error > tolerance({.error = incoming}, gap)) return false;
   if (earlier > 0) origins_[key] = Origin::model;
   return true;
 }

@@ -87,8 +87,8 @@ class Walk {
       flipped_ |= can_flip && !gap.same_bits;
       return !can_flip && !gap.same_bits;
     }
-    if (!can_flip || !(flipped_ || (place.maker != nullptr && routers_.contains(*place.maker->a))))
-      return is_fault(gap, incoming);
+    const bool chooses = flipped_ || (place.maker != nullptr && routers_.contains(*place.maker->a));
+    if (!can_flip || !chooses) return is_fault(gap, incoming);
     return is_fault_despite_flips(gap, incoming, errors_.worst.error + incoming.unit,
                                   place.maker != nullptr && place.maker->opaque());
   }

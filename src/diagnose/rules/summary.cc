@@ -21,7 +21,8 @@ bool flag(const Event& event, std::string_view key) { return number(event.attrib
 void judge_mode(Inquiry& inquiry, const Event& a, const Event& b) {
   const bool other_mode = flag(a, "@training") != flag(b, "@training");
   const bool other_statistics = flag(a, "@statistics") != flag(b, "@statistics");
-  if (!other_statistics && !(other_mode && a.attributes.contains("@state") != b.attributes.contains("@state"))) return;
+  const bool one_draws = a.attributes.contains("@state") != b.attributes.contains("@state");
+  if (!other_statistics && (!other_mode || !one_draws)) return;
   const auto mode = [&](const Event& run) {
     return std::string(flag(run, other_mode ? "@training" : "@statistics") ? "train" : "eval");
   };

@@ -66,8 +66,8 @@ bool decays_otherwise(const ParameterPair& pair) {
 // Whether a state is a multiple of the gradient or of its square, and so holds nothing of earlier steps.
 bool is_memoryless(const std::vector<double>& state, const std::vector<double>& gradient) {
   return std::ranges::any_of(std::array{1, 2}, [&](int power) {
-    std::vector<double> powers;
-    for (const double value : gradient) powers.push_back(std::pow(value, power));
+    std::vector<double> powers = gradient;
+    for (double& value : powers) value = std::pow(value, power);
     const Products sums = products(state, powers);
     return sums.cells >= kFewestProbes && sums.ab * sums.ab > (1 - 1e-9) * sums.aa * sums.bb;
   });

@@ -9,8 +9,8 @@ namespace {
 // Small integers, whose sums are exact in any order.
 template <typename T>
 std::vector<T> pattern() {
-  std::vector<T> values;
-  for (int n = 0; n < 1400; ++n) values.push_back(static_cast<T>(n * n % 23 - 11));
+  std::vector<T> values(1400);
+  for (int n = 0; n < 1400; ++n) values[n] = static_cast<T>(n * n % 23 - 11);
   return values;
 }
 

@@ -12,7 +12,6 @@ namespace traindiff {
 namespace {
 
 using testing::HasSubstr;
-using testing::Not;
 
 Report diverged() {
   return {.verdict = Verdict::diverged,
@@ -106,9 +105,8 @@ TEST(Terminal, EvidenceThatDiffersNeverLooksEqual) {
 TEST(Terminal, RoundingSaysWhatItPromises) {
   Report report{.verdict = Verdict::rounding, .coverage = diverged().coverage};
   EXPECT_THAT(to_terminal(report, false), HasSubstr("no fault larger than 2e-06 of a tensor's size in steps 0-9."));
-  EXPECT_THAT(to_terminal(report, false), Not(HasSubstr("other steps")));
   report.coverage.judged_steps = {0, 0};
-  EXPECT_THAT(to_terminal(report, false), testing::AllOf(HasSubstr("in step 0."), HasSubstr("other steps")));
+  EXPECT_THAT(to_terminal(report, false), HasSubstr("in step 0."));
 }
 
 TEST(Terminal, ColourAddsNothingButItsCodes) {

@@ -19,11 +19,14 @@ from .models import join
 _DEEPEST = 3
 _LONGEST = 64
 
+# The commonest arguments that hold no tensor.
+_EMPTY = frozenset((type(None), bool, int, float, str))
+
 
 def tensors_in(value: object, slot: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield slot, value
-    elif value is not None and depth < _DEEPEST:
+    elif type(value) not in _EMPTY and depth < _DEEPEST:
         for key, item in itertools.islice(_items(value), _LONGEST):
             yield from tensors_in(item, join(slot, str(key)), depth + 1)
 

@@ -109,7 +109,12 @@ internals.keep_from_compiler(_on_inputs, callees_too=True)
 
 
 def operator_name(node: Node) -> str:
-    return _SUFFIX.sub("", node.name().rpartition("::")[2])
+    return _short_name(node.name())
+
+
+@functools.lru_cache(maxsize=4096)
+def _short_name(name: str) -> str:
+    return _SUFFIX.sub("", name.rpartition("::")[2])
 
 
 def operators(nodes: Iterable[Node], children: Sequence[int] = ()) -> str:

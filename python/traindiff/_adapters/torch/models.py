@@ -6,7 +6,7 @@ import functools
 import gc
 import sys
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Callable, NamedTuple
 
 import torch
@@ -43,13 +43,22 @@ def _is_wrapper_edge(parent: Module, key: str) -> bool:
     return key in _WRAPPED or (key == "module" and isinstance(parent, _PARALLEL_WRAPPERS))
 
 
-def walk(module: Module, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
-    """Every module under every name it has."""
-    yield path, module
-    above = (*above, id(module))
-    for key, child in internals.children(module).items():
-        if child is not None and id(child) not in above:
-            yield from walk(child, path if _is_wrapper_edge(module, key) else join(path, key), above)
+def walk(module: Module, path: str = "") -> list[tuple[str, Module]]:
+    """Every module under every name it has, parents first."""
+    found: list[tuple[str, Module]] = []
+    pending: list[tuple[str, Module, tuple[int, ...]]] = [(path, module, ())]
+    while pending:
+        path, module, above = pending.pop()
+        found.append((path, module))
+        children = internals.children(module)
+        if children:
+            above = (*above, id(module))  # a child may refer back to its parent
+            pending += [
+                (path if _is_wrapper_edge(module, key) else f"{path}.{key}" if path else key, child, above)
+                for key, child in reversed(list(children.items()))
+                if child is not None and id(child) not in above
+            ]
+    return found
 
 
 def has_parameters(module: Module) -> bool:
@@ -194,7 +203,7 @@ class Models:
         alive = [each for each in gc.get_objects() if issubclass(type(each), Module)]
         held = {id(child) for each in alive for child in internals.children(each).values()}
         roots = [unwrapped(each) for each in alive if id(each) not in held]
-        return sorted(roots, key=lambda root: (-sum(1 for _ in walk(root)), type(root).__name__))
+        return sorted(roots, key=lambda root: (-len(walk(root)), type(root).__name__))
 
 
 def _variable_name(module: Module) -> str | None:

@@ -270,6 +270,18 @@ def test_level_op_sees_a_norm_that_is_not_upcast(tmp_path):
     assert causes(traindiff.diff(a, b)) == [("precision.dtype", 0, "")]
 
 
+def test_a_lower_precision_and_what_the_code_makes_of_it_are_one_finding(tmp_path):
+    def angles_in(dtype):
+        class Waves(Net):
+            def between(self, x):
+                return (x.to(dtype) @ torch.full((32, 32), 50.0, dtype=dtype)).float().cos()
+
+        return Waves
+
+    a, b = (recorded(tmp_path / str(each), angles_in(each), level="op") for each in (torch.float32, torch.bfloat16))
+    assert causes(traindiff.diff(a, b)) == [("precision.dtype", 0, "")]
+
+
 def test_names_from_a_recording_stay_text(tmp_path):
     def build(activation):
         return lambda: nn.Sequential(OrderedDict({"in": nn.Linear(16, 4), "\x1b[31m'$(x)\udc80": activation()}))

@@ -184,7 +184,8 @@ bool hidden_precision(const Case& c) {
 
 std::optional<Finding> explain_types(const Inquiry& inquiry, const Place& place) {
   if (place.call == nullptr) return std::nullopt;
-  const auto sums = place.is_output && !place.gap().same_bits ? sum_in_other_type(*place.call) : std::nullopt;
+  auto sums = place.maker != nullptr && !place.gap().same_bits ? sum_in_other_type(*place.maker) : std::nullopt;
+  if (sums && inquiry.step.a.time_of(*sums->first) > place.tensors->time) sums.reset();
   const DType a = sums ? sums->first->tensor->dtype : place.tensors->a.front().dtype;
   const DType b = sums ? sums->second->tensor->dtype : place.tensors->b.front().dtype;
   if (a == b || !is_floating(a) || !is_floating(b)) return std::nullopt;

@@ -53,7 +53,7 @@ class Walk {
     Incoming incoming = errors_.at(place);
     if (found_fault_) incoming.gain = std::max(incoming.gain, kForwardGain) * kSecondFaultGain;
     const Call* scope = probation(place);
-    if (scope == nullptr) judge_types(place);
+    if (scope == nullptr && judge_types(place)) return;
     if (!fails(place, incoming)) {
       if (scope == nullptr || scope != suspect_.scope || !routers_.contains(*scope)) accept(place, incoming);
     } else if (scope != nullptr) {
@@ -123,13 +123,18 @@ class Walk {
     return closer >= kHealingPlaces;
   }
 
-  void judge_types(const Place& place) {
-    if (inquiry_.outcome() == 0 || inquiry_.ledger.has("precision.dtype")) return;
+  bool judge_types(const Place& place) {
+    if (inquiry_.outcome() == 0 || inquiry_.ledger.has("precision.dtype")) return false;
     if (const std::optional<Finding> finding = explain_types(inquiry_, place)) {
       inquiry_.ledger.add(*finding);
       // What follows differs by the coarser type's rounding, which gradients and updates multiply.
       inquiry_.faulted = true;
+      // Code can multiply it too, as a cosine does that of a large angle. That is no second fault.
+      errors_.worst.add(place.gap());
+      found_fault_ = true;
+      return true;
     }
+    return false;
   }
 
   void report(const Place& place, const Incoming& incoming) {

@@ -50,7 +50,7 @@ TensorView view_of(const HostArray& array, std::string_view dtype) {
 }
 
 Fingerprint take(const HostArray& array, std::string_view dtype, Role role, int64_t batch_size,
-                 const std::optional<Shape>& global_shape, const std::optional<Shape>& offset,
+                 std::optional<Shape> global_shape, std::optional<Shape> offset,
                  const std::optional<HostIndices>& sparse_rows) {
   TensorView view = view_of(array, dtype);
   if (global_shape) view.global_shape = std::move(*global_shape);
@@ -67,7 +67,7 @@ struct Assembly {
   std::shared_ptr<Fingerprint> fingerprint;
 
   Assembly(std::string_view dtype, Shape shape, Shape strides, Role role, int64_t batch_size,
-           std::optional<Shape> global_shape, std::optional<Shape> offset) {
+           const std::optional<Shape>& global_shape, const std::optional<Shape>& offset) {
     const TensorView view{nullptr,
                           parse_dtype(dtype),
                           std::move(shape),

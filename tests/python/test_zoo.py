@@ -1,6 +1,5 @@
-"""The zoo with one seed, and without the pairs that compile. `make zoo` runs it all."""
+"""The quick part of the zoo: a fault for each cause, and the hardest cases. `make zoo` runs it all."""
 
-import dataclasses
 import sys
 from pathlib import Path
 
@@ -9,12 +8,36 @@ import pytest
 sys.path.append(str(Path(__file__).resolve().parents[2] / "zoo"))
 import score
 
-# These take seconds each, to compile.
-SLOW = ("compiled_block", "compiled_model")
-CASES = [case for case in score.find_cases() if case.name not in SLOW]
-
-# Its module is found, but nothing outside the module shows that a product inside it ran in bfloat16.
-CAUSE_NEEDS_LEVEL_OP = {"rotary_angles_under_autocast": "model.forward"}
+BY_VALUES = score.find_cases("gpt2_gelu", "llama_norm_eps*", "gpt2_attention*", "llama_attention*")
+HARDEST = score.find_cases(
+    "two_*",
+    "one_ulp_*",
+    "accumulation*",
+    "*_hand_written",
+    "modules_*",
+    "loss_scale*",
+    "correct_resume",
+    "attention_fp16",
+    "moe_attention_bf16",
+    "clip_never_reached",
+    "decay_by_hand",
+    "extra_evaluation",
+    "samples_permuted",
+    "loader_workers",
+    "seq2seq_packed_source",
+    "gru_state_not_reset",
+    "init_buffers_not_loaded",
+    "frozen_head_replaced_late",
+    "signum_*",
+    "yogi_*",
+    "unet_mask_*",
+)
+FOR_EACH_CAUSE = {
+    case.expected[0]["cause"]: case
+    for case in reversed(score.find_cases("faults/*"))
+    if len(case.expected) == 1 and isinstance(case.expected[0]["cause"], str)
+}
+CASES = list({case.name: case for case in (*FOR_EACH_CAUSE.values(), *BY_VALUES, *HARDEST)}.values())
 
 pytestmark = pytest.mark.xdist_group("zoo")
 
@@ -30,16 +53,11 @@ def folder(request, tmp_path_factory):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_the_report_has_exactly_the_expected_findings(case, folder):
     result = score.compare(case, 0, folder)
-    if case.name in CAUSE_NEEDS_LEVEL_OP:
-        expected = [case.expected[0] | {"cause": CAUSE_NEEDS_LEVEL_OP[case.name]}]
-        result = dataclasses.replace(result, case=dataclasses.replace(case, expected=expected))
     assert result.is_exact, score.describe(result)
     assert all(finding["summary"] and finding["fix"] for finding in result.findings)
 
 
-@pytest.mark.parametrize(
-    "case", score.find_cases("gpt2_gelu", "llama_norm_eps*", "*2_attention*", "llama_attention*"), ids=lambda c: c.name
-)
+@pytest.mark.parametrize("case", BY_VALUES, ids=lambda case: case.name)
 def test_values_alone_give_the_same_answer(case, folder):
     result = score.compare(case, 0, folder, attributes=False)
     assert result.is_exact, score.describe(result)

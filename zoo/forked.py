@@ -1,7 +1,8 @@
 """Runs many small training scripts for the price of one `import torch`.
 
 `run_all` starts a fresh interpreter, which imports the frameworks and then forks for each run. The caller itself is
-never forked: it may already have started thread pools, which don't survive a fork.
+never forked: it may already have started thread pools, which don't survive a fork. A run with several
+ranks forks once more for each, and gives it the variables that torchrun would.
 """
 
 import contextlib
@@ -12,14 +13,22 @@ import multiprocessing.connection
 import os
 import pickle
 import runpy
+import shutil
+import socket
 import subprocess
 import sys
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 TORCH = ("torch", "torch._dynamo")  # The first optimizer imports dynamo, which takes as long as torch itself.
 TRANSFORMERS = ("transformers.models.llama.modeling_llama", "transformers.models.gpt2.modeling_gpt2")
+DISTRIBUTED = tuple(f"torch.distributed.{name}" for name in ("fsdp", "optim", "pipelining", "tensor.parallel"))
+# Ranks that disagree on a collective wait for half an hour. The slowest healthy job takes under a minute on two cores.
+JOB_SECONDS = 300
+TIMED_OUT = 124  # As timeout(1) exits.
+FORK = multiprocessing.get_context("fork")
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Run:
     arguments: tuple[str, ...]
     output: Path  # Standard output and error go to OUTPUT.out and OUTPUT.err.
     recording: Path | None = None
+    ranks: int = 1  # Their outputs are joined in the order of the ranks. A single one gets no process group.
 
     @property
     def stdout(self) -> str:
@@ -61,7 +71,7 @@ def serve() -> None:
     for module in preload:
         importlib.import_module(module)
     gc.freeze()  # Or each child's first full collection copies every page of the parent.
-    processes = [multiprocessing.get_context("fork").Process(target=execute, args=(run,)) for run in runs]
+    processes = [FORK.Process(target=execute if run.ranks == 1 else launch, args=(run,)) for run in runs]
     statuses = {}
     running = {}
     waiting = list(enumerate(processes))
@@ -78,6 +88,55 @@ def serve() -> None:
     print(*(statuses[index] for index in range(len(runs))))
 
 
+def launch(run: Run) -> None:
+    if run.recording and run.recording.exists():
+        shutil.rmtree(run.recording)  # Once, here: a rank that cleared the folder could remove another's file.
+    parts = [replace(run, output=Path(f"{run.output}.{rank}")) for rank in range(run.ranks)]
+    # A bound socket that doesn't listen keeps the port from other jobs, and lets rank 0's store bind it too.
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        os.environ.update(
+            WORLD_SIZE=str(run.ranks),
+            LOCAL_WORLD_SIZE=str(run.ranks),
+            MASTER_ADDR="127.0.0.1",
+            MASTER_PORT=str(reservation.getsockname()[1]),
+            GLOO_SOCKET_IFNAME="lo",
+        )
+        processes = [FORK.Process(target=execute, args=(part,)) for part in parts]
+        for rank, process in enumerate(processes):
+            os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+            process.start()
+        status, failed = supervise(processes)
+    # The errors end with those of the rank that failed first, since the others only lost their peer.
+    errors = [parts[rank].stderr for rank in sorted(range(run.ranks), key=lambda rank: rank == failed)]
+    if status == TIMED_OUT:
+        errors.append(f"the ranks were still running after {JOB_SECONDS} seconds\n")
+    Path(f"{run.output}.out").write_text("".join(part.stdout for part in parts))
+    Path(f"{run.output}.err").write_text("".join(errors))
+    sys.exit(status)
+
+
+def supervise(processes: list[multiprocessing.Process]) -> tuple[int, int | None]:
+    """Returns the job's exit status and the first rank that failed. No rank outlives it."""
+    deadline = time.monotonic() + JOB_SECONDS
+    running = {process.sentinel: rank for rank, process in enumerate(processes)}
+    try:
+        while running:
+            ended = multiprocessing.connection.wait(running, deadline - time.monotonic())
+            if not ended:
+                return TIMED_OUT, None
+            rank = running.pop(ended[0])
+            processes[rank].join()
+            if processes[rank].exitcode != 0:
+                return 1, rank
+        return 0, None
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
 def execute(run: Run) -> None:
     run.output.parent.mkdir(parents=True, exist_ok=True)
     for stream, suffix in ((sys.stdout, "out"), (sys.stderr, "err")):
@@ -87,5 +146,5 @@ def execute(run: Run) -> None:
     sys.path[0] = str(run.script.parent)
     with contextlib.ExitStack() as stack:
         if run.recording:
-            stack.enter_context(importlib.import_module("traindiff").record(run.recording, force=True))
+            stack.enter_context(importlib.import_module("traindiff").record(run.recording, force=run.ranks == 1))
         runpy.run_path(str(run.script), run_name="__main__")

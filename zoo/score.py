@@ -6,8 +6,14 @@ which lists the findings that a right report holds. These labels are model-label
     cause   the cause's id, or a list where the definitions allow several
     step    the first step in which a value differs, or a list where it falls on the border between two
     where   a's dotted name as an fnmatch pattern, or a list of them; "" is the root's own code; absent if no place
+    ranks   the exact ranks that the finding names; only where some ranks are at fault and others are not
+    says    words that the summary holds, such as "world size"
 
 Any case may have a literal RANGES, the steps to compare of a and of b, such as ("3:6", "3:6").
+
+A parallel case has a literal RANKS, the numbers of processes of a and of b, such as (1, 4). It may have a literal
+CHECK, the causes that `traindiff check` must find in b alone, the first of them first. Without one, b must be healthy
+if the pair is harmless, and `check` isn't scored if it is a fault.
 """
 
 import argparse
@@ -25,6 +31,7 @@ import forked
 
 ZOO = Path(__file__).resolve().parent
 TRAINDIFF = Path(sys.executable).with_name("traindiff")
+LITERALS = ("EXPECT", "RANGES", "RANKS", "CHECK")
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Case:
     expected: list[dict]  # Empty for a harmless pair.
     ranges: tuple[str, str]
     needs_transformers: bool
+    ranks: tuple[int, int]
+    check: list[str] | None  # Empty where b must be healthy, and None where `check` isn't scored.
 
     @property
     def name(self) -> str:
@@ -44,6 +53,7 @@ class Result:
     case: Case
     seed: int
     report: dict
+    check_report: dict | None = None
 
     @property
     def verdict(self) -> str:
@@ -66,6 +76,18 @@ class Result:
             all(map(matches, order, self.case.expected)) for order in itertools.permutations(self.findings)
         )
 
+    @property
+    def check_causes(self) -> list[str]:
+        return [finding["cause"] for finding in (self.check_report or {}).get("findings", [])]
+
+    @property
+    def check_is_right(self) -> bool:
+        wanted, found = self.case.check, self.check_causes
+        if wanted is None:
+            return True
+        verdict = (self.check_report or {}).get("verdict")
+        return verdict == ("unhealthy" if wanted else "healthy") and found[:1] == wanted[:1] and {*wanted} <= {*found}
+
 
 def load_case(script: Path) -> Case:
     statements = ast.parse(script.read_text()).body
@@ -74,12 +96,15 @@ def load_case(script: Path) -> Case:
         for statement in statements
         if isinstance(statement, ast.Assign)
         for target in statement.targets
-        if isinstance(target, ast.Name) and target.id in ("EXPECT", "RANGES")
+        if isinstance(target, ast.Name) and target.id in LITERALS
     }
     if (script.parent.name == "faults") != bool(literals.get("EXPECT")):
         raise ValueError(f"{script}: a fault needs an EXPECT, and a harmless pair must have none")
     imports = {statement.module for statement in statements if isinstance(statement, ast.ImportFrom)}
-    return Case(script, literals.get("EXPECT", []), literals.get("RANGES", ("", "")), "hf_models" in imports)
+    expected = literals.get("EXPECT", [])
+    check = literals.get("CHECK", [] if "RANKS" in literals and not expected else None)
+    ranges, ranks = literals.get("RANGES", ("", "")), literals.get("RANKS", (1, 1))
+    return Case(script, expected, ranges, "hf_models" in imports, ranks, check)
 
 
 def find_cases(*patterns: str) -> list[Case]:
@@ -113,6 +138,8 @@ def matches(finding: dict, expected: dict) -> bool:
         finding["cause"] in alternatives(expected["cause"])
         and finding.get("step") in alternatives(expected["step"])
         and (not patterns or (where is not None and any(fnmatchcase(where, pattern) for pattern in patterns)))
+        and ("ranks" not in expected or finding.get("ranks") == expected["ranks"])
+        and expected.get("says", "") in " ".join(finding.get("summary", "").split())
     )
 
 
@@ -127,18 +154,28 @@ def finished_mark(recording: Path) -> Path:
 
 def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = False, jobs: int = 2) -> None:
     runs = []
-    preload = forked.TORCH
+    preload = dict.fromkeys(forked.TORCH)
     for case, seed in itertools.product(cases, seeds):
-        for recording in recordings(folder, case, seed):
+        for recording, ranks in zip(recordings(folder, case, seed), case.ranks, strict=True):
             if reuse and finished_mark(recording).exists():
                 continue
             finished_mark(recording).unlink(missing_ok=True)
-            runs.append(forked.Run(case.script, (recording.name, str(seed)), recording, recording))
+            runs.append(forked.Run(case.script, (recording.name, str(seed)), recording, recording, ranks))
             if case.needs_transformers:
-                preload = forked.TORCH + forked.TRANSFORMERS
-    for run, status in zip(runs, forked.run_all(runs, preload, jobs), strict=True):
+                preload |= dict.fromkeys(forked.TRANSFORMERS)
+            if case.ranks != (1, 1):
+                preload |= dict.fromkeys(forked.DISTRIBUTED)
+    for run, status in zip(runs, forked.run_all(runs, tuple(preload), jobs), strict=True):
         if status == 0:
             finished_mark(run.recording).touch()
+
+
+def report_of(command: str, *arguments: str) -> dict:
+    run = subprocess.run([TRAINDIFF, command, "--json", *arguments], capture_output=True, text=True)
+    try:
+        return json.loads(run.stdout)
+    except json.JSONDecodeError:
+        return {"verdict": "error", "error": f"{command} exited {run.returncode}: {run.stderr.strip()}"}
 
 
 def compare(case: Case, seed: int, folder: Path, *, attributes: bool = True) -> Result:
@@ -149,13 +186,8 @@ def compare(case: Case, seed: int, folder: Path, *, attributes: bool = True) -> 
             return Result(case, seed, {"verdict": "error", "error": f"run {recording.name} failed: {last_line}"})
     operands = [f"{path}@{steps}" if steps else str(path) for path, steps in zip(pair, case.ranges, strict=True)]
     options = [] if attributes else ["--no-attributes"]
-    diff = subprocess.run([TRAINDIFF, "diff", "--json", *options, *operands], capture_output=True, text=True)
-    try:
-        return Result(case, seed, json.loads(diff.stdout))
-    except json.JSONDecodeError:
-        return Result(
-            case, seed, {"verdict": "error", "error": f"diff exited {diff.returncode}: {diff.stderr.strip()}"}
-        )
+    check_report = None if case.check is None else report_of("check", operands[1])
+    return Result(case, seed, report_of("diff", *options, *operands), check_report)
 
 
 def evaluate(
@@ -167,7 +199,10 @@ def evaluate(
 
 def label(finding: dict) -> str:
     cause, step = ("|".join(map(str, alternatives(finding.get(key)))) for key in ("cause", "step"))
-    return f"{cause} at step {step}" + ("" if finding.get("where") is None else f" in {finding['where']!r}")
+    where = "" if finding.get("where") is None else f" in {finding['where']!r}"
+    ranks = f" on ranks {finding['ranks']}" if finding.get("ranks") else ""
+    says = f" saying {finding['says']!r}" if "says" in finding else ""
+    return f"{cause} at step {step}{where}{ranks}{says}"
 
 
 def describe(result: Result) -> str:
@@ -181,6 +216,14 @@ def describe(result: Result) -> str:
     return f"{line}: {' '.join(str(summary).split())}" if summary else line
 
 
+def describe_check(result: Result) -> str:
+    report = result.check_report or result.report
+    expected = ", ".join(result.case.check or []) or "healthy"
+    got = ", ".join(result.check_causes) or report.get("error") or report["verdict"]
+    status = "ok" if result.check_is_right else "MISS"
+    return f"{status:6} {result.case.name} seed {result.seed}, check: expected {expected}; got {' '.join(got.split())}"
+
+
 def score(results: list[Result]) -> dict[str, tuple[int, int]]:
     """For each measure, its count and the number of pairs that it was taken over."""
     faults = [result for result in results if result.case.expected]
@@ -190,6 +233,7 @@ def score(results: list[Result]) -> dict[str, tuple[int, int]]:
         "faults with exactly the expected findings": [r.is_exact for r in faults],
         "faults not diverged": [r.verdict != "diverged" for r in faults],
         "harmless pairs diverged or inconclusive": [r.verdict in ("diverged", "inconclusive") for r in harmless],
+        "parallel runs that check judges rightly": [r.check_is_right for r in results if r.case.check is not None],
         "pairs that could not be run or compared": [r.verdict == "error" for r in results],
     }
     return {measure: (sum(values), len(values)) for measure, values in outcomes.items() if values}
@@ -228,6 +272,8 @@ def main() -> int:
     for result in results:
         if options.verbose or not result.is_exact:
             print(describe(result))
+        if result.case.check is not None and (options.verbose or not result.check_is_right):
+            print(describe_check(result))
     print(f"\n{len(cases)} cases, seeds {','.join(map(str, options.seeds))}")
     for measure, (count, total) in score(results).items():
         print(f"{count:5} of {total:<5} {count / total:6.1%}  {measure}")

@@ -1,0 +1,8 @@
+"""In the third of the demo's stages, the reduced gradients are never attached to the sharded parameters."""
+
+from demo import run_demo
+
+RANKS = (1, 8)
+EXPECT = [{"cause": "grad.missing", "step": 0, "where": "layers.2.*", "ranks": [4, 5]}]
+
+run_demo("--fault missing")

@@ -1,0 +1,48 @@
+// The ranks of one world, read in lockstep.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "align/run.h"
+#include "trace/recording.h"
+
+namespace traindiff {
+
+struct RankStep {
+  int64_t rank = 0;
+  Step step;
+};
+
+class Job {
+ public:
+  // `runs` are by rank, and not empty.
+  explicit Job(std::vector<Run> runs) : runs_(std::move(runs)) {}
+
+  // The next chosen step of every rank that was recorded, by rank; nothing once any of them has ended.
+  std::optional<std::vector<RankStep>> next();
+  // Reads every rank to the end of the range.
+  void drain();
+
+  int64_t world_size() const;
+  // Those with no readable file.
+  std::vector<int64_t> missing_ranks() const;
+  // How many next() gave, or would have given, once drained.
+  int64_t steps() const;
+  // One for each recorded rank.
+  const std::vector<Run>& runs() const { return runs_; }
+  // Whole sentences for a report's notes.
+  std::vector<std::string> remarks() const { return remarks_; }
+
+ private:
+  std::vector<Run> runs_;
+  std::vector<std::string> remarks_;
+  bool ended_ = false;
+};
+
+// In the order in which they started. Throws InputError for ranks of different jobs.
+std::vector<Job> open_jobs(const Recording& recording);
+
+}  // namespace traindiff

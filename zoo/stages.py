@@ -1,7 +1,8 @@
 """The decoder cut into pipeline stages, and a loop for PyTorch's schedules."""
 
 import torch
-from decoder import Attention, Block, Decoder, FeedForward
+from batches import LENGTH, VOCABULARY
+from decoder import WIDTH, Attention, Block, Decoder, FeedForward
 from job import WORLD, adamw, finish
 from loops import cross_entropy
 from torch import nn
@@ -15,6 +16,12 @@ def deep_decoder(attention=Attention, dropout=0.0):
     """Four blocks, for four stages."""
     model = Decoder(attention, dropout=dropout)
     model.blocks.extend(Block(attention, FeedForward, nn.LayerNorm, dropout) for _ in range(2))
+    return model
+
+
+def tied_decoder():
+    model = Decoder()
+    model.embed.weight = model.head.weight
     return model
 
 
@@ -33,22 +40,33 @@ class Stage(nn.Module):
         if self.last:
             self.norm, self.head = model.norm, model.head
 
+    def embed_tokens(self, tokens):
+        return self.embed(tokens) + self.position(torch.arange(tokens.size(1)))
+
     def forward(self, x):
         if self.first:
-            x = self.embed(x) + self.position(torch.arange(x.size(1)))
+            x = self.embed_tokens(x)
         for block in self.blocks.values():
             x = block(x)
         return self.head(self.norm(x)) if self.last else x
 
 
-def schedule_of(kind, parts, group=None, criterion=cross_entropy, **options):
+def examples(part, samples):
+    """A stage's input and output for a micro-batch of that many samples."""
+    text = torch.zeros(samples, LENGTH, dtype=torch.long)
+    hidden, logits = (torch.zeros(samples, LENGTH, size, requires_grad=True) for size in (WIDTH, VOCABULARY))
+    return {"input_args": text if part.first else hidden, "output_args": logits if part.last else hidden}
+
+
+def schedule_of(kind, parts, group=None, criterion=cross_entropy, samples=None, **options):
+    """Unless it is told a micro-batch's `samples`, PyTorch learns the shapes from one more pass, on made-up inputs."""
     stages = []
     for part in parts:
         inner = getattr(part, "module", part)
-        stages.append(PipelineStage(part, inner.index, inner.count, torch.device("cpu"), group=group))
-    schedule = kind(
-        stages[0] if issubclass(kind, PipelineScheduleSingle) else stages, MICRO_BATCHES, criterion, **options
-    )
+        shapes = examples(inner, samples) if samples else {}
+        stages.append(PipelineStage(part, inner.index, inner.count, torch.device("cpu"), group=group, **shapes))
+    single = issubclass(kind, PipelineScheduleSingle)
+    schedule = kind(stages[0] if single else stages, MICRO_BATCHES, criterion, **options)
     first, last = any(stage.is_first for stage in stages), any(stage.is_last for stage in stages)
 
     def forward_and_backward(inputs, targets):

@@ -16,6 +16,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "fingerprint/algebra.h"
 #include "fingerprint/keys.h"
 #include "fingerprint/layout.h"
 #include "fingerprint/probes.h"
@@ -201,6 +202,7 @@ void bind_values(nb::module_& module) {
       .def_ro("samples", &Fingerprint::samples)
       .def_ro("probes", &Fingerprint::probes)
       .def_ro("terms", &Fingerprint::terms)
+      .def("add_box", &add_box)
       .def("__eq__", [](const Fingerprint& a, const Fingerprint& b) { return a == b; }, nb::is_operator());
 }
 

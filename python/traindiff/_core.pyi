@@ -47,6 +47,7 @@ class Fingerprint:
     samples: list[SampleSummary]
     probes: list[float]
     terms: int
+    def add_box(self, other: Fingerprint, /) -> None: ...
 
 class Assembly:
     fingerprint: Fingerprint
@@ -114,6 +115,7 @@ class Kind(enum.Enum):
     recomputed_output = 24
     operation = 25
     loader = 26
+    alternative = 27
 
 class Reason(enum.Enum):
     finished = 1

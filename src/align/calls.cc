@@ -144,6 +144,17 @@ std::vector<TensorPair> pair_tensors(const Context& calls, std::vector<Slot> Cal
   return pairs;
 }
 
+// A gradient is laid out as its tensor is, and only the tensor shows when that makes their grids mean other things.
+void limit_fits(std::vector<TensorPair>& tensors, std::vector<TensorPair>& gradients, bool parallel) {
+  for (TensorPair& tensor : tensors) {
+    if (parallel && tensor.gap.fit == Gap::Fit::shape) tensor.gap.fit = Gap::Fit::unrelated;
+    const auto gradient = std::ranges::find(gradients, tensor.slot, &TensorPair::slot);
+    if (gradient == gradients.end() || tensor.a.front().role == Role::batch || tensor.gap.fit == Gap::Fit::grids)
+      continue;
+    if (parallel || tensor.gap.fit == Gap::Fit::norms) gradient->gap.fit = Gap::Fit::unrelated;
+  }
+}
+
 void pair_watches(PassPair& pass) {
   using Key = std::pair<std::string_view, int>;
   const auto collect = [](const MicroBatches& micro_batches) {
@@ -168,7 +179,7 @@ void pair_watches(PassPair& pass) {
 
 }  // namespace
 
-void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double loss_scale_b) {
+void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double loss_scale_b, bool parallel) {
   const Labels labels(pass, names);
   const auto calls_a = by_label(pass.a, labels, false);
   const auto calls_b = by_label(pass.b, labels, true);
@@ -190,6 +201,9 @@ void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double 
                           pair_tensors(context, &Call::outputs, outputs),
                           pair_tensors(context, &Call::input_gradients, inputs, 1 / loss_scale_a, 1 / loss_scale_b),
                           pair_tensors(context, &Call::output_gradients, outputs, 1 / loss_scale_a, 1 / loss_scale_b)});
+    CallPair& pair = pass.calls.back();
+    limit_fits(pair.inputs, pair.input_gradients, parallel);
+    limit_fits(pair.outputs, pair.output_gradients, parallel);
     paired_b.insert(y);
   }
   std::ranges::copy_if(pass.b.front()->calls, std::back_inserter(pass.only_b),

@@ -6,7 +6,8 @@
 
 namespace traindiff {
 
-// Gradients are measured with each run's loss scale taken out.
-void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double loss_scale_b);
+// Gradients are measured with each run's loss scale taken out. In a `parallel` run, a tensor of another size may be
+// one rank's part of it, and is not compared.
+void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double loss_scale_b, bool parallel);
 
 }  // namespace traindiff

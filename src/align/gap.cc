@@ -6,12 +6,17 @@
 #include <numeric>
 
 #include "fingerprint/algebra.h"
+#include "fingerprint/layout.h"
 
 namespace traindiff {
 namespace {
 
 // Half the distance between float16's subnormal numbers.
 constexpr double kFloat16Step = 0x1p-25;
+
+// Unrelated tensors are 1.4 apart, and their norms by chance about 1/sqrt(elements).
+constexpr double kShuffledError = 0.3;
+constexpr double kSameNorm = 1e-3;
 
 double ratio(double top, double bottom) { return bottom > 0 ? top / bottom : 0; }
 
@@ -21,6 +26,7 @@ int64_t sample_count(const Fingerprint& tensor) {
 
 struct Totals {
   int64_t elements = 0;
+  uint64_t values = 0;  // of all pieces together
   int64_t samples = 0;
   uint64_t nans = 0;
   uint64_t infs = 0;
@@ -32,6 +38,7 @@ Totals add_up(const Operand& operand) {
   double sum_squares = 0;
   for (const Fingerprint* part : operand.parts) {
     totals.elements += element_count(part->shape);
+    totals.values += part->statistics.count;
     totals.samples += sample_count(*part);
     totals.nans += part->statistics.nans;
     totals.infs += part->statistics.infs;
@@ -41,6 +48,33 @@ Totals add_up(const Operand& operand) {
   return totals;
 }
 
+// The norm of the pieces' sum.
+double summed_norm(const Operand& operand) {
+  double sum_squares = 0;
+  for (const Fingerprint* part : operand.parts) {
+    sum_squares += part->pieces > 1 ? products(part->grid.cells, part->grid.cells).aa : part->statistics.sum_squares;
+  }
+  return std::sqrt(sum_squares) * std::abs(operand.factor);
+}
+
+template <typename Predicate>
+bool any_part(const Operand& a, const Operand& b, Predicate holds) {
+  return std::ranges::any_of(a.parts, holds) || std::ranges::any_of(b.parts, holds);
+}
+
+// With as many tokens as samples, [T, B, H] is split along the wrong axis. A batch of another size shows that.
+bool split_alike(const Fingerprint& a, const Fingerprint& b) {
+  if (a.shape.size() != b.shape.size() || a.shape.size() < 2 || a.shape[0] != b.shape[0] || a.shape[1] == b.shape[1])
+    return true;
+  return sample_axis(a.shape, a.grid.samples).value_or(1) == 1 && sample_axis(b.shape, b.grid.samples).value_or(1) == 1;
+}
+
+// [B*T, H] is taken for B runs of rows, which it is not if it was [T, B, H].
+bool is_flattened(const Fingerprint* tensor) {
+  const auto axis = sample_axis(tensor->shape, tensor->grid.samples);
+  return axis && tensor->shape[*axis] != tensor->grid.samples;
+}
+
 // Whether a sample of each is the same matrix, so that their grids mean the same.
 bool same_layout(const Fingerprint& a, const Fingerprint& b) {
   if (a.grid.samples == 0 || b.grid.samples == 0) return false;
@@ -48,6 +82,7 @@ bool same_layout(const Fingerprint& a, const Fingerprint& b) {
   const Shape x = squeezed(a.shape);
   const Shape y = squeezed(b.shape);
   if (x == y) return true;
+  if (a.role == Role::activation && !split_alike(a, b)) return false;
   if (a.role == Role::parameter) return x.size() > 1 && y.size() > 1 && x.front() == y.front();
   // Other batch sizes; and [B, T, H] against [B*T, H] or [T, B, H].
   if (!a.shape.empty() && a.shape.size() == b.shape.size() &&
@@ -104,7 +139,7 @@ void measure_cells(const std::vector<double>& a, const std::vector<double>& b, G
   gap.median_error = std::min(gap.error, ratio(deviation * std::sqrt(static_cast<double>(differences.size())), norm));
 }
 
-void measure_grids(const Operand& a, const Operand& b, const SampleOrder& order, int64_t samples, Gap& gap) {
+std::pair<std::vector<double>, std::vector<double>> folded_alike(const Operand& a, const Operand& b) {
   int rows = kGridSide;
   int columns = kGridSide;
   for (const Operand* operand : {&a, &b}) {
@@ -113,8 +148,11 @@ void measure_grids(const Operand& a, const Operand& b, const SampleOrder& order,
       columns = std::min(columns, part->grid.columns);
     }
   }
-  const std::vector<double> cells_a = joined_cells(a, rows, columns);
-  std::vector<double> cells_b = joined_cells(b, rows, columns);
+  return {joined_cells(a, rows, columns), joined_cells(b, rows, columns)};
+}
+
+void measure_grids(const Operand& a, const Operand& b, const SampleOrder& order, int64_t samples, Gap& gap) {
+  auto [cells_a, cells_b] = folded_alike(a, b);
   if (static_cast<int64_t>(order.size()) == samples) {
     // A tensor that only looks as if it had samples, such as a table of positions, is not reordered with them.
     std::vector<double> moved = reordered(cells_b, order);
@@ -147,19 +185,33 @@ void measure_samples(const Operand& a, const Operand& b, const SampleOrder& orde
   gap.distance = std::sqrt(squares);
 }
 
+Gap by_norms(Gap gap) {
+  gap.fit = Gap::Fit::norms;
+  gap.distance = std::abs(gap.norm_b - gap.norm_a);
+  gap.error = gap.median_error = gap.rest = ratio(gap.distance, std::max(gap.norm_a, gap.norm_b));
+  gap.scale = gap.freedom = 0;
+  return gap;
+}
+
 }  // namespace
 
 double Gap::rms() const { return ratio(std::max(norm_a, norm_b), std::sqrt(static_cast<double>(count))); }
-
-int64_t element_count(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
-}
 
 Shape squeezed(const Shape& shape) {
   Shape result;
   std::ranges::copy_if(shape, std::back_inserter(result), [](int64_t size) { return size != 1; });
   return result;
 }
+
+bool same_values(const Fingerprint& a, const Fingerprint& b) {
+  const Statistics& x = a.statistics;
+  const Statistics& y = b.statistics;
+  const double slack = a.dtype == b.dtype ? 1e-6 : 2 * std::max(rounding_unit(a.dtype), rounding_unit(b.dtype));
+  const auto near = [&](double first, double second) { return std::abs(first - second) <= slack * std::abs(first); };
+  return x.count == y.count && near(x.min, y.min) && near(x.max, y.max) && near(x.sum_squares, y.sum_squares);
+}
+
+bool is_constant(const Fingerprint& tensor) { return tensor.statistics.min == tensor.statistics.max; }
 
 bool is_zero(const Fingerprint& tensor) { return tensor.statistics.sum_squares == 0 && is_finite(tensor); }
 
@@ -179,9 +231,25 @@ Gap measure(const Operand& a, const Operand& b, const SampleOrder& order) {
   gap.unit = std::max(rounding_unit(x.dtype), rounding_unit(y.dtype));
   gap.nonfinite = totals_a.nans + totals_a.infs + totals_b.nans + totals_b.infs > 0;
   if (is_floating(x.dtype) != is_floating(y.dtype) && x.role != Role::batch) return gap;
-  if (totals_a.elements != totals_b.elements) {
+  if (any_part(a, b, [&](const Fingerprint* part) { return part->shard != x.shard; })) return gap;
+  // Pieces that together are as large as the other tensor are its slices. Pieces that each are, are its terms.
+  const bool loose = any_part(a, b, [](const Fingerprint* part) { return part->pieces > 1; });
+  const bool cut_alike = !any_part(a, b, [&](const Fingerprint* part) { return part->pieces != x.pieces; });
+  const bool same_size = totals_a.elements == totals_b.elements;
+  const bool norms_known = !any_part(a, b, [](const Fingerprint* part) { return part->terms > 1; });
+  if (loose && (!same_size || (!cut_alike && x.role != Role::activation))) {
+    if (totals_a.values != totals_b.values || !norms_known) return gap;
+    gap.count = static_cast<int64_t>(totals_a.values);
+    gap.nonfinite_differs = totals_a.nans != totals_b.nans || totals_a.infs != totals_b.infs;
+    return by_norms(gap);
+  }
+  if (!same_size) {
     if (!joined) gap.fit = Gap::Fit::shape;
     return gap;
+  }
+  if (!cut_alike) {
+    gap.norm_a = summed_norm(a);
+    gap.norm_b = summed_norm(b);
   }
   const auto fits = [&](const Fingerprint* part) { return same_layout(x, *part); };
   const bool grids = std::ranges::all_of(a.parts, fits) && std::ranges::all_of(b.parts, fits);
@@ -189,9 +257,15 @@ Gap measure(const Operand& a, const Operand& b, const SampleOrder& order) {
       x.role == Role::batch && y.role == Role::batch && totals_a.samples == totals_b.samples && totals_a.samples > 0;
   // Micro-batches can be joined, and samples reordered, only along an axis of samples.
   const bool by_sample = totals_a.samples == static_cast<int64_t>(order.size());
-  if (joined && !(by_sample && (grids || batches))) return gap;
+  const bool by_grids = grids && (by_sample || order.empty() || x.role == Role::parameter);
+  if (!cut_alike && !by_grids) return gap;
+  const bool unjoinable = joined && !(by_sample && (grids || batches));
+  // With as many micro-batches on each side, it may be a value of a whole micro-batch, such as its mean.
+  if (unjoinable && (a.parts.size() == b.parts.size() || x.role != Role::activation || !norms_known)) return gap;
 
-  gap.nonfinite_differs = totals_a.nans != totals_b.nans || totals_a.infs != totals_b.infs;
+  gap.nonfinite_differs = cut_alike ? totals_a.nans != totals_b.nans || totals_a.infs != totals_b.infs
+                                    : (totals_a.nans + totals_a.infs > 0) != (totals_b.nans + totals_b.infs > 0);
+  if (unjoinable) return by_norms(gap);
   gap.same_bits = !joined && x.hash == y.hash && a.factor == b.factor && !gap.nonfinite_differs &&
                   (grids || x.role == Role::batch || squeezed(x.shape) == squeezed(y.shape));
   for (const Operand* operand : {&a, &b}) {
@@ -201,16 +275,14 @@ Gap measure(const Operand& a, const Operand& b, const SampleOrder& order) {
   }
   gap.fit = grids ? Gap::Fit::grids : Gap::Fit::norms;
   if (gap.same_bits) return gap;
-  if (grids && (by_sample || order.empty() || x.role == Role::parameter)) {
+  if (by_grids) {
     measure_grids(a, b, order, totals_a.samples, gap);
-    return gap;
+    const bool shuffled = joined && cut_alike && gap.error > kShuffledError && any_part(a, b, is_flattened);
+    return shuffled && by_norms(gap).error < kSameNorm + gap.unit ? by_norms(gap) : gap;
   }
+  if (!batches) return by_norms(gap);
   gap.fit = Gap::Fit::norms;
-  if (batches) {
-    measure_samples(a, b, order, gap);
-  } else {
-    gap.distance = std::abs(gap.norm_b - gap.norm_a);
-  }
+  measure_samples(a, b, order, gap);
   gap.error = gap.median_error = gap.rest = ratio(gap.distance, std::max(gap.norm_a, gap.norm_b));
   return gap;
 }
@@ -221,6 +293,32 @@ Gap measure(const Fingerprint& a, const Fingerprint& b, bool transposed, double 
   std::ranges::reverse(turned.shape);
   turned.grid = traindiff::transposed(b.grid);
   return measure(Operand{{&a}, factor_a}, Operand{{&turned}, factor_b});
+}
+
+std::vector<double> distances_of_parts(const Operand& a, const Operand& b, const SampleOrder& order) {
+  if (order.empty() || add_up(a).samples != std::ssize(order) || add_up(b).samples != std::ssize(order)) return {};
+  std::vector<double> squares(order.size());  // by b's place
+  if (a.front().role == Role::batch && b.front().role == Role::batch) {
+    const std::vector<SampleSummary> x = joined_samples(a);
+    const std::vector<SampleSummary> y = joined_samples(b);
+    for (size_t i = 0; i < order.size(); ++i) squares[order[i]] = x[i].hash == y[order[i]].hash ? 0 : 1;
+  } else if (measure(a, b, order).fit == Gap::Fit::grids) {
+    const auto [x, y] = folded_alike(a, b);
+    const size_t width = x.size() / order.size();
+    for (size_t i = 0; i < order.size(); ++i) {
+      squares[order[i]] =
+          products(std::span(x).subspan(i * width, width), std::span(y).subspan(order[i] * width, width)).dd;
+    }
+  } else {
+    return {};
+  }
+  std::vector<double> distances;
+  auto next = squares.begin();
+  for (const Fingerprint* part : b.parts) {
+    distances.push_back(std::sqrt(std::accumulate(next, next + sample_count(*part), 0.0)));
+    next += sample_count(*part);
+  }
+  return distances;
 }
 
 Gap measure_change(const Fingerprint& a_before, const Fingerprint& a_after, const Fingerprint& b_before,

@@ -59,15 +59,20 @@ Gap measure(const Operand& a, const Operand& b, const SampleOrder& order = {});
 Gap measure(const Fingerprint& a, const Fingerprint& b, bool transposed = false, double factor_a = 1,
             double factor_b = 1);
 
+// How far each of b's parts is from the same samples in a. Empty if samples can't be told apart.
+std::vector<double> distances_of_parts(const Operand& a, const Operand& b, const SampleOrder& order);
+
 // The gap between two runs' changes of one parameter.
 Gap measure_change(const Fingerprint& a_before, const Fingerprint& a_after, const Fingerprint& b_before,
                    const Fingerprint& b_after, bool transposed);
 
-int64_t element_count(const Shape& shape);
-
 // Without its axes of size 1.
 Shape squeezed(const Shape& shape);
 
+// Whether the two hold the same values, in whatever places, as far as their statistics tell.
+bool same_values(const Fingerprint& a, const Fingerprint& b);
+
+bool is_constant(const Fingerprint& tensor);
 bool is_zero(const Fingerprint& tensor);
 bool is_finite(const Fingerprint& tensor);
 

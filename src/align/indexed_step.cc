@@ -18,11 +18,8 @@ void add_gradient(std::vector<Slot>& slots, Event& event, size_t time) {
     return;
   }
   const Fingerprint& earlier = *known->tensor;
-  const Grid& grid = event.tensor->grid;
-  if (earlier.shape != event.tensor->shape || earlier.role != event.tensor->role ||
-      earlier.grid.samples != grid.samples || earlier.grid.rows != grid.rows || earlier.grid.columns != grid.columns) {
+  if (!same_parts(earlier, *event.tensor) || earlier.shard != event.tensor->shard || earlier.role == Role::batch)
     return;
-  }
   add_term(*event.tensor, earlier);
   *known = {event.slot, &*event.tensor, time};
 }
@@ -49,7 +46,11 @@ void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
   switch (event.kind) {
     case Kind::gradient:
       if (parameter.applied != nullptr) break;
-      if (parameter.gradients.empty() || parameter.gradients.back().pass != pass) {
+      if (event.slot == "untreated") {
+        parameter.untreated = tensor;
+        break;
+      }
+      if (parameter.gradients.empty() || (parameter.gradients.back().pass != pass && event.slot != "reduced")) {
         parameter.gradients.push_back({.pass = pass});
       }
       (event.slot == "before" ? parameter.gradients.back().before : parameter.gradients.back().after) = tensor;
@@ -63,6 +64,7 @@ void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
     case Kind::updated_weight:
     case Kind::updated_buffer:
       parameter.updated = tensor;
+      parameter.update = &event;
       break;
     default:
       break;
@@ -95,7 +97,7 @@ std::vector<std::string> Parameter::names() const {
   return result;
 }
 
-IndexedStep::IndexedStep(Step step) : step_(std::move(step)) {
+IndexedStep::IndexedStep(Step step, const ranks::Ranks* ranks) : ranks(ranks), step_(std::move(step)) {
   index_forward();
   index_parameters();
 }
@@ -108,10 +110,19 @@ std::vector<const Event*> IndexedStep::all(Kind kind) const {
   return found;
 }
 
+const Fingerprint* IndexedStep::as_slice(const Event& event, std::string_view label) const {
+  for (size_t time = time_of(event) + 1; time < step_.events.size(); ++time) {
+    const Event& other = step_.events[time];
+    if (other.kind != Kind::alternative) break;
+    if (other.tensor && text(other.attributes, "@slicing") == label) return &*other.tensor;
+  }
+  return nullptr;
+}
+
 void IndexedStep::index_forward() {
   std::unordered_map<uint32_t, Call*> by_id;
   std::vector<Call*> open;
-  uint32_t current = 0;
+  std::unordered_map<uint32_t, size_t> places;  // a loss can come after later micro-batches' forward passes
   bool updated = false;
   bool updating = false;
   for (Event& event : step_.events) {
@@ -125,11 +136,12 @@ void IndexedStep::index_forward() {
       if (const auto call = by_id.find(event.call); call != by_id.end()) add_to_call(*call->second, event, time);
       continue;
     }
-    if (micro_batches.empty() || event.micro_batch != current) {
-      micro_batches.push_back({.trains = !step_.detailed, .after_update = updated, .begin = time});
-      current = event.micro_batch;
+    const auto [place, is_new] = places.try_emplace(event.micro_batch, micro_batches.size());
+    if (is_new) {
+      micro_batches.push_back(
+          {.number = event.micro_batch, .trains = !step_.detailed, .after_update = updated, .begin = time});
     }
-    MicroBatch& micro_batch = micro_batches.back();
+    MicroBatch& micro_batch = micro_batches[place->second];
     if (event.kind == Kind::call) {
       const double depth = number(event.attributes, "@depth").value_or(0);
       while (!open.empty() && static_cast<double>(open.size()) > depth) open.pop_back();

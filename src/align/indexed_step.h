@@ -13,6 +13,10 @@
 
 namespace traindiff {
 
+namespace ranks {
+struct Ranks;
+}
+
 // A "time" is an event's place in its step.
 struct Slot {
   std::string_view name;
@@ -41,6 +45,7 @@ struct Call {
 };
 
 struct MicroBatch {
+  uint32_t number = 0;  // as its events have it
   bool trains = false;  // some forward of it ran with gradients
   bool after_update = false;
   size_t begin = 0;
@@ -65,6 +70,10 @@ struct Parameter {
   std::string_view name;
   const Event* start = nullptr;  // never null, and has a tensor
   const Fingerprint* updated = nullptr;
+  const Event* update = nullptr;  // the event of `updated`
+  // In a step that is joined from ranks, gradient() is the one that the update used. This is the one that backward
+  // left, summed over the ranks that have yet to reduce it, so its scale says nothing.
+  const Fingerprint* untreated = nullptr;
   std::vector<Accumulation> gradients;  // up to its update
   const Event* applied = nullptr;       // null if no optimizer took it
   const Event* group = nullptr;         // the optimizer's settings for it
@@ -83,7 +92,7 @@ struct Parameter {
 
 class IndexedStep {
  public:
-  explicit IndexedStep(Step step);
+  explicit IndexedStep(Step step, const ranks::Ranks* ranks = nullptr);
   IndexedStep(const IndexedStep&) = delete;
   IndexedStep& operator=(const IndexedStep&) = delete;
 
@@ -91,6 +100,10 @@ class IndexedStep {
   size_t time_of(const Event& event) const { return static_cast<size_t>(&event - step_.events.data()); }
   std::vector<const Event*> all(Kind kind) const;
 
+  // The fingerprint of the event's tensor as the slice with this label; null if none was taken.
+  const Fingerprint* as_slice(const Event& event, std::string_view label) const;
+
+  const ranks::Ranks* ranks;  // what it was joined from; null if it is as one process recorded it
   std::vector<MicroBatch> micro_batches;
   std::deque<Parameter> parameters;  // in the model's order
   std::deque<Parameter> buffers;

@@ -84,6 +84,13 @@ std::vector<NameMap::Entry> parse_lines(std::string text, const std::string& sou
   return entries;
 }
 
+std::optional<size_t> take_axis(std::string& name) {
+  if (name.size() < 3 || name[name.size() - 2] != '@' || name.back() < '0' || name.back() > '9') return std::nullopt;
+  const auto axis = static_cast<size_t>(name.back() - '0');
+  name.resize(name.size() - 2);
+  return axis;
+}
+
 }  // namespace
 
 NameMap NameMap::read(const std::filesystem::path& file) {
@@ -109,6 +116,10 @@ NameMap NameMap::parse(std::string_view text, const std::string& source) {
   map.entries_ =
       first != std::string::npos && content[first] == '{' ? parse_json(content, source) : parse_lines(content, source);
   if (map.entries_.empty()) throw InputError(fmt::format("{} has no pairs; write `name in A = name in B`", source));
+  for (Entry& entry : map.entries_) {
+    entry.axis_a = take_axis(entry.a);
+    entry.axis_b = take_axis(entry.b);
+  }
   std::ranges::stable_sort(map.entries_, [](const Entry& x, const Entry& y) {
     return std::pair(x.a.size(), std::string_view(x.a)) > std::pair(y.a.size(), std::string_view(y.a));
   });
@@ -144,6 +155,14 @@ std::optional<std::string> apply(const NameMap::Entry& entry, std::string_view n
   }
   result.insert(result.end(), parts.begin() + static_cast<ptrdiff_t>(pattern.size()), parts.end());
   return fmt::format("{}", fmt::join(result, "."));
+}
+
+std::optional<size_t> NameMap::sliced_axis(std::string_view name, bool in_b) const {
+  for (const Entry& entry : entries_) {
+    const std::string& own = in_b ? entry.b : entry.a;
+    if (traindiff::apply({own, own}, name)) return in_b ? entry.axis_b : entry.axis_a;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> NameMap::translate(std::string_view name) const {

@@ -14,6 +14,9 @@ class NameMap {
   struct Entry {
     std::string a;  // a parameter or a module; each "*" stands for one part of a dotted name
     std::string b;
+    // Written "name@1": each of that run's ranks holds a plain slice of it along that axis.
+    std::optional<size_t> axis_a;
+    std::optional<size_t> axis_b;
   };
 
   NameMap() = default;
@@ -24,6 +27,9 @@ class NameMap {
 
   // B's name for one of A's, by the longest entry that fits it or a module above it.
   std::optional<std::string> translate(std::string_view name) const;
+
+  // The axis along which the map says that one run's ranks slice a parameter of theirs.
+  std::optional<size_t> sliced_axis(std::string_view name, bool in_b) const;
 
   const std::vector<Entry>& entries() const { return entries_; }
 

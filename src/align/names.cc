@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "align/gap.h"
@@ -47,10 +48,6 @@ List in_call_order(const std::deque<Parameter>& parameters, const FirstCalls& ca
   return list;
 }
 
-bool is_constant(const Parameter& parameter) {
-  return parameter.weight().statistics.min == parameter.weight().statistics.max;
-}
-
 bool same_shape(const Parameter& a, const Parameter& b) {
   return squeezed(a.weight().shape) == squeezed(b.weight().shape);
 }
@@ -60,8 +57,10 @@ bool same_content(const Parameter& a, const Parameter& b, bool transposed) {
   const Shape& y = b.weight().shape;
   if (transposed ? x.size() != 2 || y != Shape{x[1], x[0]} : !same_shape(a, b)) return false;
   const double spread = a.weight().statistics.max - a.weight().statistics.min;
-  if (is_constant(a) || std::abs(a.weight().statistics.max - b.weight().statistics.max) > kSameContent * spread)
+  if (is_constant(a.weight()) ||
+      std::abs(a.weight().statistics.max - b.weight().statistics.max) > kSameContent * spread)
     return false;
+  if (a.weight().pieces != b.weight().pieces) return !transposed && same_values(a.weight(), b.weight());
   const Gap gap = measure(a.weight(), b.weight(), transposed);
   return gap.fit == Gap::Fit::grids && gap.error < kSameContent;
 }
@@ -102,6 +101,37 @@ class Matcher {
     take_if([&](const Parameter& x, const Parameter& y) {
       const auto owner = owners.find(owner_of(x.name));
       return owner != owners.end() && owner->second == owner_of(y.name) && last_part(x.name) == last_part(y.name);
+    });
+  }
+
+  // A norm's weight follows the layer that it is in: pipeline stages each name theirs `layers.0`.
+  void by_ancestor() {
+    std::multimap<std::string_view, std::string_view> partners;
+    for (const auto& [name, partner] : names_.parameters) {
+      std::string_view x = name;
+      std::string_view y = partner.name;
+      while (x != y && !x.empty() && !y.empty() && last_part(x) == last_part(y)) {
+        x = owner_of(x);
+        y = owner_of(y);
+        const auto [first, end] = partners.equal_range(x);
+        if (std::none_of(first, end, [&](const auto& entry) { return entry.second == y; })) partners.emplace(x, y);
+      }
+    }
+    std::unordered_set<std::string_view> left;
+    for (const Parameter* y : b_) left.insert(y->name);
+    by_name([&](std::string_view name) -> std::optional<std::string> {
+      for (std::string_view module = name; !module.empty();) {
+        module = owner_of(module);
+        const std::string_view rest = name.substr(module.empty() ? 0 : module.size() + 1);
+        // Numbers in a Sequential shift.
+        if (rest.front() >= '0' && rest.front() <= '9') break;
+        for (auto [partner, end] = partners.equal_range(module); partner != end; ++partner) {
+          std::string candidate =
+              std::string(partner->second) + (partner->second.empty() ? "" : ".") + std::string(rest);
+          if (left.contains(candidate)) return candidate;
+        }
+      }
+      return std::nullopt;
     });
   }
 
@@ -223,6 +253,7 @@ Names pair_names(const IndexedStep& a, const IndexedStep& b, const NameMap& map)
     if (!matcher.same_names_left() || names.renamed) {
       matcher.by_content();
       matcher.by_sibling();
+      matcher.by_ancestor();
       matcher.by_order();
     }
     matcher.by_same_name();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <ranges>
@@ -172,7 +173,27 @@ bool alike(const MicroBatches& micro_batches) {
   });
 }
 
+void pair_list(const MicroBatches& a, const MicroBatches& b, std::vector<PassPair>& passes);
+
+// Where a step gives batches to several models, each model's are joined by themselves. Says whether it was so.
+bool pair_by_model(const MicroBatches& a, const MicroBatches& b, std::vector<PassPair>& passes) {
+  std::map<std::string_view, std::pair<MicroBatches, MicroBatches>> models;
+  const auto model = [](const MicroBatch* each) {
+    return each->data.empty() ? std::string_view() : each->data.front()->name;
+  };
+  for (const MicroBatch* each : a) models[model(each)].first.push_back(each);
+  for (const MicroBatch* each : b) models[model(each)].second.push_back(each);
+  const auto balanced = [](const auto& lists) {
+    return total_samples(lists.first) == total_samples(lists.second) && !lists.first.empty() && !lists.second.empty();
+  };
+  if (a.size() == b.size() || models.size() < 2 || !std::ranges::all_of(models | std::views::values, balanced))
+    return false;
+  for (const auto& [x, y] : models | std::views::values) pair_list(x, y, passes);
+  return true;
+}
+
 void pair_list(const MicroBatches& a, const MicroBatches& b, std::vector<PassPair>& passes) {
+  if (pair_by_model(a, b, passes)) return;
   std::vector<PassPair> one_by_one;
   bool all_same = a.size() == b.size();
   for (size_t i = 0; i < a.size() && i < b.size(); ++i) {

@@ -4,10 +4,15 @@
 #include <unordered_map>
 
 #include "align/calls.h"
+#include "align/ranks/ranks.h"
 #include "align/samples.h"
 
 namespace traindiff {
 namespace {
+
+// One matrix can drift this many times as far as the others; Adam moves float32 weights apart by less than the second.
+constexpr double kDriftSpread = 3;
+constexpr double kUnknownDrift = 1e-3;
 
 std::vector<ParameterPair> pair_parameters(const StepPair& step, std::deque<Parameter> IndexedStep::* list,
                                            const Names& names) {
@@ -36,6 +41,20 @@ std::vector<ParameterPair> pair_parameters(const StepPair& step, std::deque<Para
   return pairs;
 }
 
+// Norms show almost nothing of how far two weights have drifted, so those are taken to have as the worst of the others.
+void assume_drift(std::vector<ParameterPair>& pairs) {
+  std::optional<double> worst;
+  for (const ParameterPair& pair : pairs) {
+    if (pair.weight.fit == Gap::Fit::grids && squeezed(pair.a->weight().shape).size() > 1)
+      worst = std::max(worst.value_or(0), pair.weight.error);
+  }
+  for (ParameterPair& pair : pairs) {
+    if (pair.weight.fit == Gap::Fit::norms && !pair.weight.same_bits)
+      pair.weight.error = std::max(pair.weight.error, worst ? kDriftSpread * *worst : kUnknownDrift);
+    if (pair.weight.fit == Gap::Fit::unrelated) pair.weight.error = 1;
+  }
+}
+
 std::vector<const Parameter*> left_over(const std::deque<Parameter>& all, const std::vector<ParameterPair>& pairs,
                                         const Parameter* ParameterPair::* side) {
   std::unordered_map<const Parameter*, bool> paired;
@@ -49,11 +68,18 @@ std::vector<const Parameter*> left_over(const std::deque<Parameter>& all, const 
 
 }  // namespace
 
+bool ParameterPair::same_probes() const {
+  return !transposed && number(a->start->attributes, "@slices") == number(b->start->attributes, "@slices");
+}
+
+bool StepPair::lacks_ranks() const { return parallel() && !(a.ranks->missing.empty() && b.ranks->missing.empty()); }
+
 StepPair pair_step(int64_t index, const IndexedStep& a, const IndexedStep& b, const Names& names) {
   StepPair pair{.index = index, .a = a, .b = b, .passes = pair_micro_batches(a, b)};
   if (!pair.detailed()) return pair;
-  for (PassPair& pass : pair.passes) pair_calls(pass, names, a.loss_scale, b.loss_scale);
+  for (PassPair& pass : pair.passes) pair_calls(pass, names, a.loss_scale, b.loss_scale, pair.parallel());
   pair.parameters = pair_parameters(pair, &IndexedStep::parameters, names);
+  if (pair.parallel() && a.step().index > 0 && a.all(Kind::model).empty()) assume_drift(pair.parameters);
   pair.buffers = pair_parameters(pair, &IndexedStep::buffers, names);
   pair.only_a = left_over(a.parameters, pair.parameters, &ParameterPair::a);
   pair.only_b = left_over(b.parameters, pair.parameters, &ParameterPair::b);

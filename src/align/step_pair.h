@@ -62,6 +62,9 @@ struct ParameterPair {
   std::optional<Gap> gradient;  // after the last backward pass, without the loss scale
   std::optional<Gap> applied;   // the gradient that the optimizer used
   std::optional<Gap> updated;
+
+  // Whether the two runs' probes are of the same elements.
+  bool same_probes() const;
 };
 
 struct StepPair {
@@ -75,6 +78,8 @@ struct StepPair {
   std::vector<const Parameter*> only_b;
 
   bool detailed() const { return a.step().detailed && b.step().detailed; }
+  bool parallel() const { return a.ranks != nullptr; }  // either is a job of several ranks
+  bool lacks_ranks() const;
   bool complete() const { return a.step().complete && b.step().complete; }
 };
 

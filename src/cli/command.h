@@ -40,6 +40,7 @@ struct Command {
 
 Command record_command();
 Command diff_command();
+Command check_command();
 Command investigate_command();
 Command show_command();
 Command explain_command();

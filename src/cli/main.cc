@@ -42,7 +42,7 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {record_command(), diff_command(),    investigate_command(),
+  const std::vector<Command> commands = {record_command(), diff_command(),    check_command(), investigate_command(),
                                          show_command(),   explain_command(), demo_command()};
   const std::string first = words.empty() ? "" : words.front();
   const auto command = std::ranges::find(commands, first, &Command::name);

@@ -8,6 +8,7 @@
 
 #include "align/noise_floor.h"
 #include "align/totals.h"
+#include "diagnose/endings.h"
 #include "diagnose/wording.h"
 #include "trace/reader.h"
 #include "trace/step_summary.h"
@@ -60,23 +61,33 @@ double worst_result(const StepPair& step) {
   return worst;
 }
 
+bool has_only_norms(const StepPair& step) {
+  int64_t balance = 0;
+  for (const PassPair& pass : step.passes) {
+    for (const CallPair& call : pass.calls) {
+      for (const TensorPair& output : call.outputs) balance += output.gap.fit == Gap::Fit::grids ? -1 : 1;
+    }
+  }
+  const auto by_norm = [](const ParameterPair& pair) { return pair.weight.fit == Gap::Fit::norms; };
+  return step.parallel() && !step.lacks_ranks() && (balance > 0 || std::ranges::any_of(step.parameters, by_norm));
+}
+
 double paired_share(const StepPair& step) {
   double paired = 0;
   for (const ParameterPair& pair : step.parameters) paired += static_cast<double>(pair.weight.count);
   double unpaired = 0;
   for (const auto* list : {&step.only_a, &step.only_b}) {
     double count = 0;
-    for (const Parameter* parameter : *list) count += static_cast<double>(element_count(parameter->weight().shape));
+    for (const Parameter* parameter : *list) {
+      const bool is_optimizers_copy = parameter->applied_gradient() != nullptr && parameter->gradients.empty();
+      count += is_optimizers_copy ? 0 : static_cast<double>(element_count(parameter->weight().shape));
+    }
     unpaired = std::max(unpaired, count);
   }
   return unpaired == 0 ? 1 : paired / (paired + unpaired);
 }
 
 }  // namespace
-
-Finding reason(std::string summary, std::string fix) {
-  return {.cause = "coverage", .summary = std::move(summary), .fix = std::move(fix)};
-}
 
 const Names& Comparison::names_for(const IndexedStep& a, const IndexedStep& b) {
   // Content pairs weights best before they have drifted, so a pairing is kept for as long as the models are.
@@ -90,9 +101,9 @@ const Names& Comparison::names_for(const IndexedStep& a, const IndexedStep& b) {
   return known->second;
 }
 
-void Comparison::add(Step a, Step b, std::optional<Step> twin) {
-  const IndexedStep indexed_a(std::move(a));
-  const IndexedStep indexed_b(std::move(b));
+void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Joined> twin) {
+  const IndexedStep indexed_a(std::move(a.step), a.ranks.get());
+  const IndexedStep indexed_b(std::move(b.step), b.ranks.get());
   const bool detailed = indexed_a.step().detailed && indexed_b.step().detailed;
   if (detailed && !std::exchange(map_checked_, true)) check_map(map_, indexed_a, indexed_b);
   StepPair step =
@@ -104,13 +115,19 @@ void Comparison::add(Step a, Step b, std::optional<Step> twin) {
   brief_steps_ += detailed ? 0 : 1;
   for (const IndexedStep* run : {&indexed_a, &indexed_b}) {
     hidden_training_ |= run->backward_passes == 0 && last_total(*run, "hidden") != nullptr;
+    unplaced_stages_ |= detailed && run->ranks != nullptr && run->ranks->missing.empty() &&
+                        std::ranges::any_of(run->ranks->passes, [](const ranks::Pass& pass) {
+                          return pass.stage < 0 && pass.micro_batch->trains;
+                        });
   }
-  if (detailed && twin && twin->detailed) {
-    const IndexedStep indexed_twin(std::move(*twin));
+  if (detailed && twin && twin->step.detailed) {
+    const IndexedStep indexed_twin(std::move(twin->step), twin->ranks.get());
     add_noise_floor(step,
                     pair_step(step.index, indexed_a, indexed_twin, pair_names(indexed_a, indexed_twin, NameMap())));
   }
   tally_.add(step);
+  places_.learn(step);
+  only_norms_ |= has_only_norms(step);
   Inquiry inquiry(step, options_, ledger_);
   inquiry.earlier_forward_error = forward_error_;
   apply_rules(inquiry);
@@ -122,9 +139,14 @@ void Comparison::add(Step a, Step b, std::optional<Step> twin) {
 
 void Comparison::apply_rules(Inquiry& inquiry) {
   const bool detailed = inquiry.step.detailed();
-  if (detailed) judge_structure(inquiry);
+  // With a rank missing, so are its parameters and its share of the loss.
+  const bool whole = !inquiry.step.lacks_ranks() && !unplaced_stages_;
+  ranks_.read(inquiry);
+  ranks_.report(inquiry, Phase::setup);
+  if (detailed && whole && !inquiry.faulted) judge_structure(inquiry);
   weights_.judge(inquiry);
-  data_.judge(inquiry);
+  if (!ranks_.report(inquiry, Phase::data)) data_.judge(inquiry);
+  ranks_.report(inquiry, Phase::forward);
   if (detailed) {
     forward_.judge(inquiry, /*after_update=*/false);
     judge_buffers(inquiry);
@@ -133,11 +155,18 @@ void Comparison::apply_rules(Inquiry& inquiry) {
   judge_scaler(inquiry);
   if (detailed) {
     judge_recomputation(inquiry);
-    judge_unreached(inquiry);
-    judge_loss(inquiry);
+    if (whole) {
+      judge_unreached(inquiry);
+      judge_loss(inquiry);
+    }
     judge_accumulation(inquiry);
-    judge_backward(inquiry);
-    judge_clipping(inquiry);
+    judge_activation_gradients(inquiry);
+  }
+  ranks_.report(inquiry, Phase::backward);
+  ranks_.report(inquiry, Phase::update);
+  if (detailed) {
+    judge_parameter_gradients(inquiry);
+    if (!inquiry.step.parallel()) judge_clipping(inquiry);
     updates_.judge(inquiry);
     forward_.judge(inquiry, /*after_update=*/true);
   }
@@ -175,6 +204,11 @@ std::optional<Finding> Comparison::why_inconclusive() const {
     return reason("A model is differentiated inside a function transform, where its values can't be read.",
                   "train it with backward(), or record its values with traindiff.watch outside the transform.");
   }
+  if (unplaced_stages_) {
+    return reason(
+        "A stage of a pipeline is given a tensor that no other stage was seen to return, so it could not be placed.",
+        "send each stage's output on as its module returns it, without splitting it between ranks.");
+  }
   if (tally_.results == 0) return reason("No output, loss or gradient could be paired.", pair_them);
   if (paired_share_ < kFewestPaired)
     return reason(fmt::format("Only {:.0f}% of the parameters could be paired.", 100 * paired_share_), pair_them);
@@ -193,6 +227,7 @@ std::optional<Finding> Comparison::why_inconclusive() const {
 Report Comparison::finish() {
   data_.finish(ledger_);
   optimizers_.finish(ledger_);
+  ledger_.locate([&](const std::string& where, Side run) { return places_.at(where, run); });
   Report report{.findings = ledger_.findings(), .notes = ledger_.notes(), .coverage = coverage_};
   report.coverage.compared = tally_.compared;
   report.coverage.only_a = tally_.only_a;
@@ -238,6 +273,12 @@ Report Comparison::finish() {
     note.step = blurred_from_.value_or(coverage_.judged_steps->second + 1);
     note.phase = Phase::forward;
     report.notes.push_back(note);
+  }
+  if (only_norms_) {
+    report.notes.push_back(
+        reason("Some tensors are split between ranks in a way that is not known, and only their norms were compared. A "
+               "fault in them shows at the next whole tensor, or in the gradients.",
+               ""));
   }
   if (low_precision_) {
     report.notes.push_back(reason("In 16 bits, a fault as small as another GELU formula can't be told from rounding.",

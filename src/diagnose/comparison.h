@@ -7,9 +7,11 @@
 
 #include "align/name_map.h"
 #include "align/names.h"
+#include "align/ranks/joiner.h"
 #include "diagnose/diff.h"
 #include "diagnose/ledger.h"
 #include "diagnose/optimizer/rule.h"
+#include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/tally.h"
 
@@ -20,7 +22,7 @@ class Comparison {
   Comparison(const DiffOptions& options, const NameMap& map) : options_(options), map_(map) {}
 
   // `twin` is the same step of the run that gives the noise floor.
-  void add(Step a, Step b, std::optional<Step> twin);
+  void add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Joined> twin);
 
   // The verdict on the steps that were added. How the recordings ended is the caller's to add.
   Report finish();
@@ -37,6 +39,8 @@ class Comparison {
   bool map_checked_ = false;
 
   Ledger ledger_;
+  RankPlaces places_;
+  RanksRule ranks_;
   WeightRule weights_;
   DataRule data_;
   ForwardRule forward_;
@@ -54,12 +58,11 @@ class Comparison {
   bool any_detail_ = false;
   bool starts_mid_run_ = false;  // the first step with detail is not the runs' first
   bool hidden_training_ = false;
+  bool unplaced_stages_ = false;
+  bool only_norms_ = false;  // of some parameter, or of most activations
   int64_t brief_steps_ = 0;
   bool low_precision_ = false;
   double paired_share_ = 1;  // of the parameters' elements, in the first step that has any
 };
-
-// A note that says why the verdict is `inconclusive`, and what to do.
-Finding reason(std::string summary, std::string fix);
 
 }  // namespace traindiff

@@ -4,84 +4,75 @@
 
 #include <algorithm>
 
-#include "align/run.h"
+#include "align/job.h"
 #include "diagnose/comparison.h"
+#include "diagnose/endings.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
 namespace {
 
-void doubt(Report& report, const Finding& why) {
-  if (report.verdict != Verdict::diverged) report.verdict = Verdict::inconclusive;
-  report.notes.insert(report.notes.begin(), why);
-}
-
-// How a recording ended can take away an all-clear, but never a finding.
-void weigh_ending(Report& report, const Run& run, const Run& other, const Recording& recording, bool is_b) {
-  const std::optional<Closing>& closing = run.reader().closing();
-  Finding note = reason("", "");
-  note.run = side(is_b);
-  if (run.whole()) {
-    if (!closing || closing->reason != Closing::Reason::exception) return;
-    note.cause = "process.failed";
-    note.summary =
-        fmt::format("{} ended with {} after {}.", recording.name, closing->detail, plural(run.steps_in_file(), "step"));
-    if (run.steps() >= other.steps()) {
-      report.notes.push_back(note);
+void weigh_ending(Report& report, const Job& job, const Job& other, const Recording& recording, bool is_b) {
+  for (const std::string& remark : job.remarks()) {
+    report.notes.push_back(reason(remark, ""));
+    report.notes.back().run = side(is_b);
+  }
+  if (std::optional<Finding> failure = failure_in(job, recording.name)) {
+    failure->run = side(is_b);
+    if (job.steps() >= other.steps()) {
+      report.notes.push_back(*failure);
     } else {
-      note.fix = "fix that, or choose the steps before it with RUN@START:END.";
-      doubt(report, note);
+      failure->fix = "fix that, or choose the steps before it with RUN@START:END.";
+      doubt(report, *failure);
     }
-    return;
   }
-  if (const auto& damage = run.reader().damage()) {
-    note.summary = fmt::format("{} is damaged: {}.", recording.name, *damage);
-  } else if (closing) {
-    note.summary = fmt::format("The recorder of {} failed: {}.", recording.name, closing->detail);
-  } else {
-    note.summary = fmt::format("{} has no closing frame: it was killed, or is still running.", recording.name);
+  for (Finding& gap : gaps_in(job, recording.name)) {
+    gap.run = side(is_b);
+    doubt(report, gap);
   }
-  note.fix = run.steps_in_file() > 1
-                 ? fmt::format("record it again, or add @0:{} to its name to judge only the steps that it finished.",
-                               run.steps_in_file() - 1)
-                 : "record it again.";
-  doubt(report, note);
 }
 
-Report diff_processes(const Recording& a, const Recording& b, size_t process, const DiffOptions& options,
-                      const NameMap& map) {
-  Run run_a(a.files[process], a.steps);
-  Run run_b(b.files[process], b.steps);
+// `twin` has a's layout, so it is joined as a is: beside b.
+Report diff_jobs(const Recording& a, const Recording& b, Job& job_a, Job& job_b, Job* twin, const DiffOptions& options,
+                 const NameMap& map) {
   Comparison comparison(options, map);
-  std::optional<Run> twin;
-  if (options.noise) twin.emplace(options.noise->files[process], options.noise->steps);
-  for (auto x = run_a.next(), y = run_b.next(); x && y; x = run_a.next(), y = run_b.next()) {
-    comparison.add(std::move(*x), std::move(*y), twin ? twin->next() : std::nullopt);
+  ranks::Joiner joiner_a(job_a.world_size(), job_a.missing_ranks());
+  ranks::Joiner joiner_b(job_b.world_size(), job_b.missing_ranks());
+  ranks::Joiner twin_joiner(job_a.world_size(), job_a.missing_ranks());
+  ranks::Joiner twin_guide(job_b.world_size(), job_b.missing_ranks());
+  for (auto x = job_a.next(), y = job_b.next(); x && y; x = job_a.next(), y = job_b.next()) {
+    std::optional<ranks::Joined> floor;
+    if (auto z = twin != nullptr ? twin->next() : std::nullopt)
+      floor = ranks::join(twin_joiner, std::move(*z), twin_guide, *y, map).first;
+    auto [step_a, step_b] = ranks::join(joiner_a, std::move(*x), joiner_b, std::move(*y), map);
+    comparison.add(std::move(step_a), std::move(step_b), std::move(floor));
   }
-  run_a.drain();
-  run_b.drain();
+  job_a.drain();
+  job_b.drain();
   Report report = comparison.finish();
+  report.coverage.processes = std::max(job_a.world_size(), job_b.world_size());
   for (const bool is_b : {false, true}) {
-    const Run& run = is_b ? run_b : run_a;
-    const Recording& recording = is_b ? b : a;
-    if (run.steps() == 0 && (!is_b || run_a.steps() > 0)) {
-      report.notes = {reason(
-          fmt::format("{} selects no step: the recording has {}.", recording.name, plural(run.steps_in_file(), "step")),
-          "choose steps that it has; `traindiff show` lists them.")};
+    const Job& job = is_b ? job_b : job_a;
+    if (job.steps() == 0 && (!is_b || job_a.steps() > 0)) {
+      report.notes = {reason(fmt::format("{} selects no step: the recording has {}.", (is_b ? b : a).name,
+                                         plural(job.runs().front().steps_in_file(), "step")),
+                             "choose steps that it has; `traindiff show` lists them.")};
     }
   }
-  if (run_a.steps() != run_b.steps() && report.coverage.steps > 0) {
+  if (job_a.steps() != job_b.steps() && report.coverage.steps > 0) {
     report.notes.push_back(reason(fmt::format("a has {} and b has {}; those that both have were compared.",
-                                              plural(run_a.steps(), "step"), run_b.steps()),
+                                              plural(job_a.steps(), "step"), job_b.steps()),
                                   ""));
   }
-  weigh_ending(report, run_b, run_a, b, true);
-  weigh_ending(report, run_a, run_b, a, false);
-  for (Finding& finding : report.findings) finding.ranks = {run_b.header().rank};
+  weigh_ending(report, job_b, job_a, b, true);
+  weigh_ending(report, job_a, job_b, a, false);
+  for (Finding& finding : report.findings) {
+    if (finding.ranks.empty() && report.coverage.processes == 1) finding.ranks = {0};
+  }
   return report;
 }
 
-// Processes are compared one with one, and the worst verdict stands for all.
+// Jobs are compared one with one, and the worst verdict stands for all.
 void merge(Report& all, const Report& one) {
   const auto severity = [](Verdict verdict) {
     return verdict == Verdict::diverged       ? 3
@@ -94,11 +85,7 @@ void merge(Report& all, const Report& one) {
       const auto same = std::ranges::find_if(known, [&](const Finding& other) {
         return other.cause == finding.cause && other.where == finding.where && other.step == finding.step;
       });
-      if (same == known.end()) {
-        known.push_back(finding);
-      } else if (!finding.ranks.empty() && same->ranks.back() != finding.ranks.front()) {
-        same->ranks.push_back(finding.ranks.front());
-      }
+      if (same == known.end()) known.push_back(finding);
     }
   };
   if (severity(one.verdict) > severity(all.verdict)) {
@@ -137,17 +124,29 @@ Report diff(const Recording& a, const Recording& b, const DiffOptions& options) 
                                "record it again, and read the warning that `traindiff record` prints.")}};
     }
   }
-  if (a.files.size() != b.files.size()) {
+  std::vector<Job> jobs_a = open_jobs(a);
+  std::vector<Job> jobs_b = open_jobs(b);
+  if (jobs_a.size() != jobs_b.size()) {
     return {.notes = {reason(
-                fmt::format("{} has {} training processes and {} has {}, and processes are compared one with one.",
-                            a.name, a.files.size(), b.name, b.files.size()),
-                "record both runs with the same number of processes.")}};
+                fmt::format("{} holds {} and {} holds {}, run one after another, and jobs are compared one with one.",
+                            a.name, plural(std::ssize(jobs_a), "job"), b.name, jobs_b.size()),
+                "record each job into a folder of its own.")}};
   }
-  if (options.noise) check_twin(a, *options.noise);
-  Report report = diff_processes(a, b, 0, options, map);
-  report.coverage.processes = static_cast<int64_t>(a.files.size());
-  for (size_t process = 1; process < a.files.size(); ++process)
-    merge(report, diff_processes(a, b, process, options, map));
+  std::vector<Job> twins;
+  if (options.noise) {
+    check_twin(a, *options.noise);
+    twins = open_jobs(*options.noise);
+  }
+  Report report;
+  for (size_t job = 0; job < jobs_a.size(); ++job) {
+    const bool has_twin = job < twins.size() && twins[job].world_size() == jobs_a[job].world_size();
+    const Report one = diff_jobs(a, b, jobs_a[job], jobs_b[job], has_twin ? &twins[job] : nullptr, options, map);
+    if (job == 0) {
+      report = one;
+    } else {
+      merge(report, one);
+    }
+  }
   return report;
 }
 

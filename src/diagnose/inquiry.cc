@@ -18,6 +18,14 @@ constexpr double kFaintMark = 0.1;
 // Weights that are further apart than this have parted, by a fault or by amplified rounding.
 constexpr double kPartedWeights = 100 * kFloat32Unit;
 
+// With b brought to a's size.
+Gap measure_direction(const Fingerprint& a, const Fingerprint& b, bool transposed, double factor_a) {
+  const Gap plain = measure(a, b, transposed, factor_a);
+  const double factor = plain.fit == Gap::Fit::grids ? 1 + plain.scale : plain.norm_b / plain.norm_a;
+  return plain.same_bits || !(factor > 0) || !std::isfinite(factor) ? plain
+                                                                    : measure(a, b, transposed, factor_a, 1 / factor);
+}
+
 }  // namespace
 
 Inquiry::Inquiry(const StepPair& step, const DiffOptions& options, Ledger& ledger)
@@ -31,12 +39,15 @@ Inquiry::Inquiry(const StepPair& step, const DiffOptions& options, Ledger& ledge
   }
   double squares = 0;
   double count = 0;
+  double untreated = 0;
   for (const ParameterPair& pair : step.parameters) {
     if (!pair.gradient) continue;
+    if (pair.a->untreated != nullptr) untreated += pair.a->untreated->statistics.sum_squares;
     squares += pair.gradient->norm_a * pair.gradient->norm_a;
     count += static_cast<double>(pair.gradient->count);
   }
   if (count > 0) gradient_rms_ = std::sqrt(squares / count);
+  if (untreated > 0) treatment_ = std::min(1.0, std::sqrt(squares / untreated) * step.a.loss_scale);
   find_outcome();
 }
 
@@ -46,7 +57,15 @@ void Inquiry::find_outcome() {
     outcome_ = std::max(outcome_.value_or(0), known ? gap.error : 1);
   };
   for (const ParameterPair& pair : step.parameters) {
-    if (pair.gradient && gradient_counts(pair)) take(gradient_gap(pair, 1));
+    if (!pair.gradient || !gradient_counts(pair)) continue;
+    if (!step.parallel()) {
+      take(gradient_gap(pair, 1));
+    } else if (pair.gradient->fit == Gap::Fit::grids && pair.gradient->norm_b > 0) {
+      const Gap used = against_floor(
+          measure_direction(*pair.a->gradient(), *pair.b->gradient(), pair.transposed, 1 / step.a.loss_scale), pair);
+      const std::optional<Gap> untreated = untreated_gap(pair);
+      take(untreated && untreated->error < used.error ? *untreated : used);
+    }
   }
   if (outcome_) return;
   for (const PassPair& pass : step.passes) {
@@ -90,17 +109,36 @@ bool Inquiry::gradient_counts(const ParameterPair& pair) const {
   return pair.a->applied != nullptr || pair.b->applied != nullptr || (!step.a.has_optimizer && !step.b.has_optimizer);
 }
 
+std::optional<Gap> Inquiry::untreated_gap(const ParameterPair& pair) const {
+  if (pair.a->untreated == nullptr || pair.b->untreated == nullptr || !pair.gradient) return std::nullopt;
+  // The floor is a size among the gradients that the optimizer got.
+  const double size = std::sqrt(pair.a->untreated->statistics.sum_squares);
+  if (!(size > 0)) return std::nullopt;
+  const Gap gap =
+      measure_direction(*pair.a->untreated, *pair.b->untreated, pair.transposed, pair.gradient->norm_a / size);
+  return gap.fit == Gap::Fit::grids ? std::optional(against_floor(gap, pair)) : std::nullopt;
+}
+
 Gap Inquiry::gradient_gap(const ParameterPair& pair, double factor) const {
-  Gap gap = factor == 1 && pair.gradient ? *pair.gradient
-                                         : measure(*pair.a->gradient(), *pair.b->gradient(), pair.transposed,
-                                                   1 / step.a.loss_scale, 1 / (step.b.loss_scale * factor));
+  // With no optimizer to show it, nothing tells how the script scales the gradient before it uses it.
+  if (step.parallel() && (pair.a->applied == nullptr || pair.b->applied == nullptr)) {
+    return against_floor(
+        measure_direction(*pair.a->gradient(), *pair.b->gradient(), pair.transposed, 1 / step.a.loss_scale), pair);
+  }
+  const Gap gap = factor == 1 && pair.gradient ? *pair.gradient
+                                               : measure(*pair.a->gradient(), *pair.b->gradient(), pair.transposed,
+                                                         1 / step.a.loss_scale, 1 / (step.b.loss_scale * factor));
+  return against_floor(gap, pair);
+}
+
+Gap Inquiry::against_floor(Gap gap, const ParameterPair& pair) const {
   const bool vector = squeezed(pair.a->weight().shape).size() <= 1;
   const CallPair* call = host(pair.a->name);
   double floor = kSmallGradient * gradient_rms_ * std::sqrt(static_cast<double>(gap.count));
   if (vector && call != nullptr && call->a->is_leaf() && !call->a->output_gradients.empty()) {
     // A bias's gradient sums the output's over rows, and its rounding is that of a sum of unrelated terms.
     const Fingerprint& terms = *call->a->output_gradients.front().tensor;
-    floor = std::max(floor, std::sqrt(terms.statistics.sum_squares) / step.a.loss_scale);
+    floor = std::max(floor, treatment_ * std::sqrt(terms.statistics.sum_squares) / step.a.loss_scale);
   } else if (vector) {
     floor *= kSmallVectorGradient / kSmallGradient;
   }

@@ -42,6 +42,7 @@ struct Inquiry {
   Ledger::Basis basis() const;
 
   // The worst error among the step's results: its parameters' gradients, or with none of those, its models' outputs.
+  // In a parallel run only their directions count, before or after they are reduced.
   std::optional<double> outcome() const { return outcome_; }
 
   // Whether an intermediate value that differs by `error` left no mark on the results. Attention at padded positions
@@ -51,6 +52,9 @@ struct Inquiry {
   // A gradient's gap, against a size below which its terms have merely cancelled, and without `loss_factor`.
   Gap gradient_gap(const ParameterPair& pair, double factor) const;
 
+  // In a parallel run: the gap between the directions of the gradients as backward left them, where both are known.
+  std::optional<Gap> untreated_gap(const ParameterPair& pair) const;
+
   // Whether the parameter's gradient is used: a GAN's generator leaves one in the discriminator that is not.
   bool gradient_counts(const ParameterPair& pair) const;
 
@@ -59,9 +63,11 @@ struct Inquiry {
 
  private:
   void find_outcome();
+  Gap against_floor(Gap gap, const ParameterPair& pair) const;
 
   std::unordered_map<std::string_view, const CallPair*> calls_;
   double gradient_rms_ = 0;
+  double treatment_ = 1;  // what clipping has left of them, where they are compared after it
   double unit_ = kFloat32Unit;
   std::optional<double> outcome_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "align/ranks/ranks.h"
+
 namespace traindiff {
 
 void Ledger::merge(std::vector<Entry>& entries, Finding finding, const std::string& kind, Basis basis) {
@@ -15,6 +17,7 @@ void Ledger::merge(std::vector<Entry>& entries, Finding finding, const std::stri
     *known = {std::move(finding), kind, basis, {place}};
   } else if (finding.step == known->finding.step && known->places.insert(place).second) {
     known->finding.count += finding.count;
+    ranks::unite(known->finding.ranks, finding.ranks);
   }
 }
 
@@ -23,6 +26,13 @@ void Ledger::add(Finding finding, const std::string& kind, Basis basis) {
 }
 
 void Ledger::note(Finding note, const std::string& kind) { merge(notes_, std::move(note), kind, Basis::firm); }
+
+void Ledger::locate(const std::function<std::vector<int64_t>(const std::string&, Side)>& ranks_at) {
+  for (Entry& entry : findings_) {
+    if (!entry.finding.ranks.empty()) continue;
+    for (const std::string& place : entry.places) ranks::unite(entry.finding.ranks, ranks_at(place, entry.finding.run));
+  }
+}
 
 bool Ledger::has(std::string_view cause) const {
   return std::ranges::any_of(findings_, [&](const Entry& entry) { return entry.finding.cause == cause; });

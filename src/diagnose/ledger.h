@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -21,6 +22,9 @@ class Ledger {
   // Findings with one cause and one `kind` (say, a class of module) are the same finding, in more places.
   void add(Finding finding, const std::string& kind = "", Basis basis = Basis::firm);
   void note(Finding note, const std::string& kind = "");
+
+  // Gives the findings that name no ranks those of all their places.
+  void locate(const std::function<std::vector<int64_t>(const std::string&, Side)>& ranks_at);
 
   bool empty() const { return findings_.empty(); }
   bool has(std::string_view cause) const;

@@ -11,7 +11,7 @@
 
 namespace traindiff {
 
-enum class Verdict : uint8_t { identical, rounding, diverged, inconclusive, error };
+enum class Verdict : uint8_t { identical, rounding, diverged, inconclusive, error, healthy, unhealthy };
 enum class Phase : uint8_t { setup, data, forward, loss, backward, update };
 enum class Side : uint8_t { a, b, both };
 
@@ -32,7 +32,7 @@ struct Coverage {
   int64_t compared = 0;  // tensors
   int64_t only_a = 0;
   int64_t only_b = 0;
-  int64_t processes = 1;                                    // of each run
+  int64_t processes = 1;                                    // of the run that has more
   int64_t steps = 0;                                        // that both runs have
   std::optional<std::pair<int64_t, int64_t>> judged_steps;  // first and last
   std::optional<double> resolution;                         // the smallest relative error sure to be seen in them
@@ -44,6 +44,7 @@ struct Report {
   std::vector<Finding> findings;
   std::vector<Finding> notes;
   Coverage coverage;
+  bool one_run = false;  // from `check`
 };
 
 }  // namespace traindiff

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace traindiff {
@@ -21,6 +22,17 @@ std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::joi
 
 std::string plural(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string rank_list(std::vector<int64_t> ranks) {
+  std::ranges::sort(ranks);
+  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] <= ranks[last] + 1) ++last;
+    out += fmt::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (ranks[last] != ranks[first]) out += fmt::format("-{}", ranks[last]);
+  }
+  return out;
 }
 
 std::string module_text(const Call& call) {

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "align/step_pair.h"
 #include "diagnose/report.h"
@@ -13,6 +14,8 @@ std::string rough(double value);    // an error: 6e-05, 0.021
 std::string precise(double value);  // a setting or a factor: 1e-08, 0.125, 1.0004
 std::string shape_text(const Shape& shape);
 std::string plural(int64_t count, std::string_view noun);  // "1 sample", "8 samples"
+
+std::string rank_list(std::vector<int64_t> ranks);  // "rank 2", "ranks 0, 2-3"
 
 // "encoder.0 (Linear)", or the class alone for the root.
 std::string module_text(const Call& call);

@@ -4,15 +4,12 @@
 #include <functional>
 #include <numeric>
 #include <stdexcept>
+#include <tuple>
+
+#include "fingerprint/keys.h"
 
 namespace traindiff {
 namespace {
-
-bool same_parts(const Fingerprint& a, const Fingerprint& b) {
-  return a.role == b.role && a.shape == b.shape && a.grid.samples == b.grid.samples && a.grid.rows == b.grid.rows &&
-         a.grid.columns == b.grid.columns && a.grid.cells.size() == b.grid.cells.size() &&
-         a.samples.size() == b.samples.size() && a.probes.size() == b.probes.size();
-}
 
 void add(std::vector<double>& sum, const std::vector<double>& term) {
   std::ranges::transform(sum, term, sum.begin(), std::plus());
@@ -38,36 +35,73 @@ void join(Statistics& whole, const Statistics& part) {
   whole.sum_squares += part.sum_squares;
 }
 
-uint64_t volume(const Shape& shape) {
-  uint64_t count = 1;
-  for (const int64_t size : shape) count *= static_cast<uint64_t>(size);
-  return count;
+int64_t held(const Fingerprint& part) {
+  return part.shard ? element_count(part.shard->shape) + part.shard->beyond : element_count(part.shape);
+}
+
+void add_samples(Fingerprint& sum, const Fingerprint& term) {
+  for (size_t sample = 0; sample < sum.samples.size(); ++sample) {
+    sum.samples[sample].hash += term.samples[sample].hash;
+    sum.samples[sample].sum += term.samples[sample].sum;
+    sum.samples[sample].sum_squares += term.samples[sample].sum_squares;
+  }
 }
 
 double grid_sum_squares(const Grid& grid) { return products(grid.cells, grid.cells).aa; }
 
 }  // namespace
 
+bool same_parts(const Fingerprint& a, const Fingerprint& b) {
+  return a.role == b.role && a.shape == b.shape && a.grid.samples == b.grid.samples && a.grid.rows == b.grid.rows &&
+         a.grid.columns == b.grid.columns && a.grid.cells.size() == b.grid.cells.size() &&
+         a.samples.size() == b.samples.size() && a.probes.size() == b.probes.size();
+}
+
+void add_box(Fingerprint& part, const Fingerprint& box) {
+  if (!same_parts(part, box)) throw std::invalid_argument("the shards are not of one tensor");
+  const int64_t rest = element_count(part.shape) - held(part) - held(box);
+  if (rest < 0) throw std::invalid_argument("the shards don't cover their tensor once");
+  add_linear_parts(part, box);
+  add_samples(part, box);
+  join(part.statistics, box.statistics);
+  part.terms = std::max(part.terms, box.terms);
+  part.pieces = std::max(part.pieces, box.pieces);
+  if (rest == 0) part.shard.reset();
+  if (part.shard) part.shard->beyond += held(box);
+}
+
+void add_piece(Fingerprint& pieces, const Fingerprint& piece) {
+  if (same_parts(pieces, piece)) {
+    add(pieces.grid.cells, piece.grid.cells);
+  } else {
+    pieces.grid = {};
+  }
+  if (pieces.samples.size() == piece.samples.size()) {
+    add_samples(pieces, piece);
+  } else {
+    pieces.samples.clear();
+  }
+  pieces.hash += piece.hash * sample_key(pieces.pieces);
+  join(pieces.statistics, piece.statistics);
+  pieces.terms = std::max(pieces.terms, piece.terms);
+  pieces.pieces += piece.pieces;
+}
+
+Fingerprint scaled(Fingerprint tensor, double factor) {
+  for (double& cell : tensor.grid.cells) cell *= factor;
+  for (double& probe : tensor.probes) probe *= factor;
+  Statistics& statistics = tensor.statistics;
+  statistics.sum_squares *= factor * factor;
+  std::tie(statistics.min, statistics.max) = std::minmax({statistics.min * factor, statistics.max * factor});
+  return tensor;
+}
+
 Fingerprint join_shards(std::span<const Fingerprint> shards) {
   if (shards.empty()) throw std::invalid_argument("there are no shards to join");
   Fingerprint whole = shards.front();
-  uint64_t covered = 0;
-  for (const Fingerprint& part : shards) {
-    if (!same_parts(whole, part)) throw std::invalid_argument("the shards are not of one tensor");
-    covered += volume(part.shard ? part.shard->shape : part.shape);
-  }
-  if (covered != volume(whole.shape)) throw std::invalid_argument("the shards don't cover their tensor once");
-
-  for (const Fingerprint& part : shards.subspan(1)) {
-    add_linear_parts(whole, part);
-    join(whole.statistics, part.statistics);
-    whole.terms = std::max(whole.terms, part.terms);
-    for (size_t sample = 0; sample < whole.samples.size(); ++sample) {
-      whole.samples[sample].hash += part.samples[sample].hash;
-      whole.samples[sample].sum += part.samples[sample].sum;
-      whole.samples[sample].sum_squares += part.samples[sample].sum_squares;
-    }
-  }
+  for (const Fingerprint& part : shards.subspan(1)) add_box(whole, part);
+  if (held(whole) != element_count(whole.shape))
+    throw std::invalid_argument("the shards don't cover their tensor once");
   whole.shard.reset();
   return whole;
 }

@@ -8,6 +8,19 @@
 
 namespace traindiff {
 
+// Whether the two have the same role, shape and sizes, as they must to be added.
+bool same_parts(const Fingerprint& a, const Fingerprint& b);
+
+// Adds another, disjoint part of the same tensor. `part` stops being a shard once it has all. Throws
+// std::invalid_argument if they don't fit.
+void add_box(Fingerprint& part, const Fingerprint& box);
+
+// Adds a tensor whose place is unknown: see Fingerprint::pieces. Pieces of other shapes leave no grid.
+void add_piece(Fingerprint& pieces, const Fingerprint& piece);
+
+// That of the tensor times `factor`, with the same hash.
+Fingerprint scaled(Fingerprint tensor, double factor);
+
 // The fingerprint of the whole, from those of disjoint shards that cover it.
 Fingerprint join_shards(std::span<const Fingerprint> shards);
 

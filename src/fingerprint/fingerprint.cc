@@ -1,6 +1,8 @@
 #include "fingerprint/fingerprint.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <stdexcept>
 
 #include "fingerprint/band_reader.h"
@@ -49,6 +51,10 @@ void add_block(const void* data, const Layout& layout, const Block& block, Finge
 }
 
 }  // namespace
+
+int64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
 
 Fingerprint take_fingerprint(const TensorView& tensor, Role role, int64_t batch_size) {
   const Layout layout = lay_out(tensor, role, batch_size);

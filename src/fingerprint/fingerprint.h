@@ -12,6 +12,8 @@ namespace traindiff {
 
 using Shape = std::vector<int64_t>;
 
+int64_t element_count(const Shape& shape);
+
 inline constexpr int kGridSide = 16;
 inline constexpr int kProbeCount = 16;
 
@@ -49,6 +51,7 @@ struct SampleSummary {
 struct Shard {
   Shape offset;
   Shape shape;
+  int64_t beyond = 0;  // elements that it holds outside that box: of a flat range, or of a strided cut
 
   bool operator==(const Shard&) const = default;
 };
@@ -77,6 +80,9 @@ struct Fingerprint {
   // of the sum, the hash still tells equal bits, sum_squares is estimated from the grid, and min, max and zeros are
   // void.
   uint32_t terms = 1;
+  // Never stored. Above 1, so many ranks' tensors of unknown places are in it: terms of a sum, or slices. The grid is
+  // that of their sum, the statistics are of all their values together, and the probes are the first one's.
+  uint32_t pieces = 1;
 
   bool operator==(const Fingerprint&) const = default;
 };

@@ -64,14 +64,6 @@ void read_axes(const TensorView& tensor, Layout& layout) {
   }
 }
 
-std::optional<size_t> find_sample_axis(std::span<const Axis> axes, int64_t batch_size) {
-  if (batch_size <= 1 || axes.empty()) return std::nullopt;
-  if (axes[0].whole == batch_size) return 0;
-  if (axes.size() > 1 && axes[1].whole == batch_size) return 1;
-  if (axes[0].whole > 0 && axes[0].whole % batch_size == 0) return 0;
-  return std::nullopt;
-}
-
 void size_grid(Layout& layout) {
   int long_axes = 0;  // of one sample
   for (size_t index = 0; index < layout.axes.size(); ++index) {
@@ -141,6 +133,14 @@ void visit_samples(const Layout& layout, std::vector<Axis> axes, int64_t start, 
 
 }  // namespace
 
+std::optional<size_t> sample_axis(const Shape& shape, int64_t batch_size) {
+  if (batch_size <= 1 || shape.empty()) return std::nullopt;
+  if (shape[0] == batch_size) return 0;
+  if (shape.size() > 1 && shape[1] == batch_size) return 1;
+  if (shape[0] > 0 && shape[0] % batch_size == 0) return 0;
+  return std::nullopt;
+}
+
 Layout lay_out(const TensorView& tensor, Role role, int64_t batch_size) {
   check_ranks(tensor);
   if (tensor.sparse_rows) check_sparse_rows(tensor);
@@ -148,7 +148,9 @@ Layout lay_out(const TensorView& tensor, Role role, int64_t batch_size) {
 
   Layout layout{.element = real_dtype(tensor.dtype), .sparse_rows = tensor.sparse_rows};
   read_axes(tensor, layout);
-  if (role == Role::activation || role == Role::batch) layout.sample_axis = find_sample_axis(layout.axes, batch_size);
+  if (role == Role::activation || role == Role::batch) {
+    layout.sample_axis = sample_axis(tensor.global_shape.empty() ? tensor.shape : tensor.global_shape, batch_size);
+  }
   if (layout.sample_axis) layout.samples = batch_size;
   if (layout.element != tensor.dtype) layout.axes.push_back({.whole = 2, .count = 2, .stride = 1});
   if (role == Role::parameter || role == Role::activation) size_grid(layout);

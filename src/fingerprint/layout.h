@@ -31,6 +31,9 @@ struct Layout {
   int grid_columns = 1;
 };
 
+// The axis along which a tensor of this shape is split into `batch_size` samples; nothing if it stays one.
+std::optional<size_t> sample_axis(const Shape& shape, int64_t batch_size);
+
 // Reads no data. Throws std::invalid_argument for a view that contradicts itself.
 Layout lay_out(const TensorView& tensor, Role role, int64_t batch_size);
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "diagnose/wording.h"
 #include "report/text.h"
 
 namespace traindiff {
@@ -24,18 +25,6 @@ std::string painted(std::string_view text, std::string_view rendition, bool colo
   return colour ? fmt::format("\x1b[{}m{}\x1b[0m", rendition, text) : std::string(text);
 }
 
-// "rank 2", "ranks 0, 2-3"
-std::string rank_list(std::vector<int64_t> ranks) {
-  std::ranges::sort(ranks);
-  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] <= ranks[last] + 1) ++last;
-    out += fmt::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
-    if (ranks[last] != ranks[first]) out += fmt::format("-{}", ranks[last]);
-  }
-  return out;
-}
-
 // "at step 0, in backward"
 std::string moment(const Finding& finding) {
   if (!finding.step) return fmt::format("in {}", phase_name(finding.phase));
@@ -49,13 +38,14 @@ std::string headline(const Report& report, bool colour) {
   std::string line = painted(verdict_name(report.verdict), code == 0 ? kGreen : failure, colour);
   if (report.verdict == Verdict::identical) line += ": all that was compared has the same bits";
   if (report.verdict == Verdict::rounding) line += ": the runs differ by no more than rounding explains";
-  if (open) line += ": too little could be compared";
+  if (report.verdict == Verdict::healthy) line += ": it shows none of the faults that need no reference";
+  if (open) line += report.one_run ? ": too little could be checked" : ": too little could be compared";
   if (!report.findings.empty()) line += " " + moment(report.findings.front());
   return line + '\n';
 }
 
 // "layers.2.weight and 8 more, in run b, on ranks 2-3, at step 1, in update"
-std::string place(const Finding& finding, bool with_moment, bool with_ranks, bool colour) {
+std::string place(const Finding& finding, bool with_moment, const Report& report, bool colour) {
   std::string out;
   const auto add = [&out](const std::string& part) { out += (out.empty() ? "" : ", ") + part; };
   if (const auto& where = finding.where) {
@@ -64,8 +54,8 @@ std::string place(const Finding& finding, bool with_moment, bool with_ranks, boo
   } else if (finding.count > 1) {
     add("in " + counted(finding.count, "place"));
   }
-  if (finding.run != Side::both) add(finding.run == Side::a ? "in run a" : "in run b");
-  if (with_ranks && !finding.ranks.empty()) add("on " + rank_list(finding.ranks));
+  if (finding.run != Side::both && !report.one_run) add(finding.run == Side::a ? "in run a" : "in run b");
+  if (report.coverage.processes > 1 && !finding.ranks.empty()) add("on " + rank_list(finding.ranks));
   if (with_moment) add(moment(finding));
   return out;
 }
@@ -104,7 +94,12 @@ std::string meaning_of_rounding(const Coverage& coverage) {
   return out;
 }
 
-std::string coverage_line(const Coverage& coverage) {
+std::string coverage_line(const Report& report) {
+  const Coverage& coverage = report.coverage;
+  if (report.one_run) {
+    return fmt::format("checked {} in {}, on {}", counted(coverage.compared, "tensor"), counted(coverage.steps, "step"),
+                       counted(coverage.processes, "rank"));
+  }
   const int64_t unpaired = coverage.only_a + coverage.only_b;
   std::string line = fmt::format("compared {} of {} in {}", with_commas(coverage.compared),
                                  counted(coverage.compared + unpaired, "tensor"), counted(coverage.steps, "step"));
@@ -116,19 +111,18 @@ std::string coverage_line(const Coverage& coverage) {
 }  // namespace
 
 std::string to_terminal(const Report& report, bool colour) {
-  const bool several = report.coverage.processes > 1;
   std::string out = headline(report, colour);
   if (report.verdict == Verdict::rounding) out += wrapped(meaning_of_rounding(report.coverage), kIndent);
   for (const Finding& finding : report.findings) {
     const bool elsewhen = moment(finding) != moment(report.findings.front());
     out +=
-        paragraph(painted(printable(finding.cause), kRed, colour), place(finding, elsewhen, several, colour), finding);
+        paragraph(painted(printable(finding.cause), kRed, colour), place(finding, elsewhen, report, colour), finding);
   }
   for (const Finding& note : report.notes) {
     const std::string title = painted("note: " + printable(note.cause), kYellow, colour);
-    out += paragraph(title, place(note, note.step.has_value(), several, colour), note);
+    out += paragraph(title, place(note, note.step.has_value(), report, colour), note);
   }
-  if (report.verdict != Verdict::error) out += '\n' + painted(coverage_line(report.coverage), kDim, colour) + '\n';
+  if (report.verdict != Verdict::error) out += '\n' + painted(coverage_line(report), kDim, colour) + '\n';
   return out;
 }
 

@@ -9,8 +9,10 @@ int exit_code(Verdict verdict) {
   switch (verdict) {
     case Verdict::identical:
     case Verdict::rounding:
+    case Verdict::healthy:
       return 0;
     case Verdict::diverged:
+    case Verdict::unhealthy:
       return 1;
     case Verdict::inconclusive:
       return 3;
@@ -21,7 +23,7 @@ int exit_code(Verdict verdict) {
 }
 
 std::string_view verdict_name(Verdict verdict) {
-  constexpr std::array kNames = {"identical", "rounding", "diverged", "inconclusive", "error"};
+  constexpr std::array kNames = {"identical", "rounding", "diverged", "inconclusive", "error", "healthy", "unhealthy"};
   return kNames.at(static_cast<size_t>(verdict));
 }
 

@@ -45,8 +45,9 @@ enum class Kind : uint8_t {
   recomputed_output = 24,  // a module's output when checkpointing runs it again during backward
   operation = 25,  // name: an operator of a call's own code; slot: which result; @number, @inputs, @arguments, @source
   loader = 26,     // slot "epoch": a data loader starts one; @size, @first. slot "workers": they draw alike; @generator
+  alternative = 27,  // the last event's tensor again: as a slice (@slicing), or split by another @batch_size
 };
-inline constexpr Kind kLastKind = Kind::loader;
+inline constexpr Kind kLastKind = Kind::alternative;
 
 struct Event {
   Kind kind = Kind::watch;

@@ -46,7 +46,7 @@ namespace grid {
 enum : uint8_t { samples = 1, rows = 2, columns = 3, exponent = 4, cells32 = 5, cells64 = 6 };
 }
 namespace shard {
-enum : uint8_t { offset = 1, shape = 2 };
+enum : uint8_t { offset = 1, shape = 2, beyond = 3 };
 }
 
 // Keys for a switch over a message's fields. A known number with another wire type is then an unknown field.

@@ -49,6 +49,8 @@ const char* contradiction(const Fingerprint& tensor) {
       const int64_t size = shard->shape[axis];
       if (offset < 0 || size < 0 || size > tensor.shape[axis] - offset) return "a shard outside it";
     }
+    if (shard->beyond < 0 || shard->beyond > element_count(tensor.shape) - element_count(shard->shape))
+      return "a shard larger than it";
   }
 
   const Grid& grid = tensor.grid;
@@ -171,6 +173,7 @@ void write_shard(pbf_writer& tensor, const Shard& shard) {
   pbf_writer out(message);
   out.add_packed_int64(field::shard::offset, shard.offset.begin(), shard.offset.end());
   out.add_packed_int64(field::shard::shape, shard.shape.begin(), shard.shape.end());
+  if (shard.beyond != 0) out.add_int64(field::shard::beyond, shard.beyond);
   tensor.add_message(field::tensor::shard, message);
 }
 
@@ -183,6 +186,9 @@ Shard read_shard(pbf_reader in) {
         break;
       case bytes(field::shard::shape):
         shard.shape = read_shape(in);
+        break;
+      case varint(field::shard::beyond):
+        shard.beyond = in.get_int64();
         break;
       default:
         in.skip();

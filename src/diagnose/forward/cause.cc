@@ -125,8 +125,42 @@ bool other_modules(const Case& c) {
   return true;
 }
 
+// In b the call is given the output of one that a runs only later.
+bool other_order(const Case& c) {
+  if (c.place.is_output || c.place.call == nullptr) return false;
+  const CallPair& own = *c.place.call;
+  const auto feeds = [&](const CallPair& other) {
+    const auto is_input = [&](const TensorPair& output) {
+      return same_values(output.b.front(), c.place.tensors->b.front());
+    };
+    return other.a->begin > own.a->end && other.b->end < own.b->begin && std::ranges::any_of(other.outputs, is_input);
+  };
+  const auto giver = std::ranges::find_if(c.pass.calls, feeds);
+  if (giver == c.pass.calls.end()) return false;
+  c.finding.cause = "model.structure";
+  c.finding.where = own.a->name;
+  c.finding.summary = fmt::format("b runs {} on the output of {}, which comes after it in a.", module_text(*own.a),
+                                  module_text(*giver->a));
+  c.finding.fix = c.inquiry.step.parallel()
+                      ? "check which layers each stage is given, and the order of the stages over the ranks."
+                      : "call the modules in a's order.";
+  return true;
+}
+
+// Each rank that shares a layer has a term of its output, and what follows needs their sum.
+bool unsummed_terms(const Case& c) {
+  if (c.place.tensors->b.front().pieces == 1 || c.gap().fit != Gap::Fit::grids) return false;
+  c.finding.summary +=
+      " Each of the ranks that share the layer has another value there, and their sum is what differs.";
+  c.finding.fix =
+      "all-reduce a row-parallel layer's output before anything else is done with it, and add its bias once, after "
+      "that.";
+  return true;
+}
+
 bool other_class(const Case& c) {
-  if (c.maker() == nullptr || !c.maker()->is_leaf()) return false;
+  // A layer that is spread over ranks is of another class anyway.
+  if (c.maker() == nullptr || !c.maker()->is_leaf() || c.place.tensors->b.front().pieces > 1) return false;
   const std::string a = c.maker()->a->class_name();
   const std::string b = c.maker()->b->class_name();
   if (a == b) return false;
@@ -223,8 +257,9 @@ std::pair<Finding, std::string> explain_place(const Inquiry& inquiry, const Pass
                draw_between(inquiry.step.a, place.since_a, tensors.time),
                draw_between(inquiry.step.b, place.since_b, tensors.time_b),
                finding};
-  const auto explanations = {mode,          numeric_setting, other_modules,    other_class,      other_arguments,
-                             random_stream, one_sided_draw,  split_statistics, hidden_precision, other_setting};
+  const auto explanations = {other_order,     mode,          numeric_setting, other_modules,    other_class,
+                             other_arguments, random_stream, one_sided_draw,  split_statistics, hidden_precision,
+                             unsummed_terms,  other_setting};
   if (std::ranges::none_of(explanations, [&](const auto& explains) { return explains(c); })) {
     if (place.maker != nullptr) finding.summary += operators_text(*place.maker);
     finding.fix =

@@ -30,7 +30,7 @@ Effect effect_between(const Probes& a, const Probes& b, const Probes& noise) {
 }
 
 Probes observed_shift(const ParameterPair& pair) {
-  return pair.transposed || !pair.updated ? Probes() : minus(pair.b->updated->probes, pair.a->updated->probes);
+  return !pair.same_probes() || !pair.updated ? Probes() : minus(pair.b->updated->probes, pair.a->updated->probes);
 }
 
 void narrow(Probes& observed, const ParameterPair& next) {

@@ -17,6 +17,8 @@ bool holds_something(const Fingerprint* gradient) { return gradient != nullptr &
 struct Makeup {
   bool stale = false;  // one from before this step too
   size_t dropped = 0;  // this step's passes whose share was cleared
+  size_t passes = 0;
+  ranks::RankList ranks;  // on which it is either
 };
 
 Makeup makeup(const Parameter& parameter) {
@@ -26,7 +28,28 @@ Makeup makeup(const Parameter& parameter) {
   if (first == 0) return {.stale = !passes.empty()};
   const auto cleared = passes | std::views::take(first - 1);
   return {.dropped = static_cast<size_t>(
-              std::ranges::count_if(cleared, [](const Accumulation& each) { return holds_something(each.after); }))};
+              std::ranges::count_if(cleared, [](const Accumulation& each) { return holds_something(each.after); })),
+          .passes = passes.size()};
+}
+
+Makeup makeup(const IndexedStep& step, const Parameter& parameter) {
+  const ranks::Spread* spread = step.ranks == nullptr ? nullptr : step.ranks->find(parameter.name);
+  if (spread == nullptr) return makeup(parameter);
+  Makeup worst;
+  for (const ranks::Holder& holder : spread->pieces | std::views::join) {
+    const Makeup own = makeup(*holder.parameter);
+    if (!own.stale && own.dropped == 0) continue;
+    worst = {worst.stale || own.stale, std::max(worst.dropped, own.dropped), std::max(worst.passes, own.passes),
+             worst.ranks};
+    ranks::unite(worst.ranks, {holder.rank->number});
+  }
+  return worst;
+}
+
+// An optimizer that has its own copy of the weights may take the gradient away within the backward pass.
+bool is_updated_unseen(const Parameter& parameter) {
+  return parameter.applied == nullptr && parameter.updated != nullptr &&
+         parameter.updated->hash != parameter.weight().hash;
 }
 
 // A gradient of pure rounding in one run can be exactly zero in the other.
@@ -53,6 +76,7 @@ bool judge_missing(Inquiry& inquiry) {
          std::ranges::any_of(step.passes, [](const PassPair& pass) {
            return std::ranges::any_of(pass.calls, [](const CallPair& call) { return selects(call.a->operators); });
          }));
+    if (step.parallel() && (is_updated_unseen(other) || (step.lacks_ranks() && other.applied == nullptr))) continue;
     // An optimizer that runs inside backward leaves no gradient behind.
     if (used && !holds_something(other.applied_gradient()) && (!may_be_idle || !other.trainable()))
       missing.push_back(&pair);
@@ -68,9 +92,21 @@ bool judge_missing(Inquiry& inquiry) {
   finding.summary = fmt::format("{} has a gradient for it and {} has {}.", letter(!in_b), letter(in_b),
                                 lacking.gradient() == nullptr ? "none" : "one of zeros");
   finding.evidence = {{"requires_grad_a", pair.a->trainable()}, {"requires_grad_b", pair.b->trainable()}};
+  const ranks::Ranks* job = (in_b ? step.b : step.a).ranks;
+  for (const ParameterPair* each : job != nullptr ? missing : decltype(missing)())
+    ranks::unite(finding.ranks, job->holding((in_b ? each->b : each->a)->name));
+  const CallPair* host = inquiry.host(pair.a->name);
+  const bool reached = host != nullptr && !(in_b ? host->b : host->a)->output_gradients.empty();
   if (!lacking.trainable()) {
     finding.summary += fmt::format(" It is frozen in {}.", letter(in_b));
     finding.fix = fmt::format("set requires_grad={} on it in b.", in_b ? "True" : "False");
+  } else if (job != nullptr && job->world_size > 1 && reached) {
+    finding.summary += " Backward does reach its module.";
+    finding.fix =
+        "check that the reduced gradient is attached to the sharded parameter, that the last backward pass "
+        "synchronises, and that nothing clears it before the update.";
+  } else if (job != nullptr && job->stages > 1) {
+    finding.fix = "check that the next stage sends its input's gradient back, and that this one runs backward from it.";
   } else if (lacking.gradient() == nullptr) {
     finding.fix =
         "look just after this module for detach(), .data, no_grad, a new tensor made from its output, or a reentrant "
@@ -109,14 +145,15 @@ bool judge_makeup(Inquiry& inquiry) {
   bool found = false;
   for (const ParameterPair& pair : inquiry.step.parameters) {
     if (!pair.gradient || !inquiry.gradient_counts(pair) || !gradients_differ(inquiry, pair)) continue;
-    const Makeup a = makeup(*pair.a);
-    const Makeup b = makeup(*pair.b);
+    const Makeup a = makeup(inquiry.step.a, *pair.a);
+    const Makeup b = makeup(inquiry.step.b, *pair.b);
     Finding finding = inquiry.finding("grad.stale", Phase::backward, pair.a->name);
     // What piles up in a parameter that no optimizer holds is never used.
     const bool used =
         (b.stale ? pair.b : pair.a)->applied != nullptr || !(b.stale ? inquiry.step.b : inquiry.step.a).has_optimizer;
     if (a.stale != b.stale && used) {
       finding.run = side(b.stale);
+      finding.ranks = (b.stale ? b : a).ranks;
       finding.summary = fmt::format(
           "In {} the gradient is not empty when the step's first backward pass begins, so an earlier one is added in.",
           letter(b.stale));
@@ -125,12 +162,12 @@ bool judge_makeup(Inquiry& inquiry) {
           "parameter.";
     } else if (a.dropped != b.dropped) {
       const bool in_b = b.dropped > a.dropped;
-      const Parameter& loser = in_b ? *pair.b : *pair.a;
+      finding.ranks = (in_b ? b : a).ranks;
       finding.cause = "grad.lost";
       finding.run = side(in_b);
       finding.summary =
           fmt::format("{} clears the gradient within the step, and loses the share of {} of {} backward passes.",
-                      letter(in_b), std::max(a.dropped, b.dropped), loser.gradients.size());
+                      letter(in_b), std::max(a.dropped, b.dropped), (in_b ? b : a).passes);
       finding.fix = "call zero_grad() once for each optimizer step, outside the loop over micro-batches.";
     } else {
       continue;

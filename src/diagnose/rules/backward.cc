@@ -6,6 +6,8 @@
 #include <ranges>
 
 #include "diagnose/operators.h"
+#include "diagnose/ranks/places.h"
+#include "diagnose/rules/reduction.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
 
@@ -80,7 +82,8 @@ void report(Inquiry& inquiry, const PassPair& pass, const Place& place, const In
   const std::string difference = difference_text(place.tensors, is_pure_factor(gap, incoming));
   const std::string before = incoming.error == 0 ? "identical" : fmt::format("equal to {}", rough(incoming.error));
   const Call* maker = place.of_input ? place.call->a : consumer(place);
-  const CallPair* cut = cut_before(pass, place.tensors.time);
+  // A stage's input has no gradient of its own.
+  const CallPair* cut = inquiry.step.parallel() ? nullptr : cut_before(pass, place.tensors.time);
   if (cut != nullptr && !cut->is_leaf() && place.of_input) cut = nullptr;
   Finding finding = inquiry.finding("model.backward", Phase::backward,
                                     maker != nullptr ? maker->name : owner_of(place.call->a->name));
@@ -93,6 +96,11 @@ void report(Inquiry& inquiry, const PassPair& pass, const Place& place, const In
       "that is changed in place.";
   const auto pair = std::ranges::find(pass.calls, maker, &CallPair::a);
   if (pair != pass.calls.end()) finding.summary += operators_text(*pair);
+  finding.ranks = ranks_apart(inquiry.step, pass, place.tensors, pair != pass.calls.end() ? pair->b : nullptr);
+  if (place.tensors.b.front().pieces > 1) {
+    finding.summary += " It is not the same on the ranks that share the layer.";
+    finding.fix = "all-reduce the gradient where the input goes into a column-parallel layer.";
+  }
   if (cut != nullptr) {
     const bool in_b = cut->b->input_gradients.empty();
     finding.summary += fmt::format(" In {}, no gradient goes back through {}.", letter(in_b), module_text(*cut->a));
@@ -150,16 +158,12 @@ void judge_activations(Inquiry& inquiry, const PassPair& pass, bool flips) {
   inquiry.backward.add(worst);
 }
 
-void judge_parameters(Inquiry& inquiry, bool flips) {
-  struct Fault {
-    const ParameterPair* pair;
-    Gap gap;
-    Incoming incoming;
-  };
-  std::vector<Fault> faults;
+std::vector<GradientFault> find_faults(Inquiry& inquiry, bool flips) {
+  std::vector<GradientFault> faults;
   double largest = 0;
   for (const ParameterPair& pair : inquiry.step.parameters) {
-    if (!pair.gradient || pair.gradient->fit != Gap::Fit::grids || !inquiry.gradient_counts(pair)) continue;
+    if (!pair.gradient || !inquiry.gradient_counts(pair)) continue;
+    if (pair.gradient->fit != Gap::Fit::grids && !(inquiry.step.parallel() && pair.gradient->measured())) continue;
     const Gap gap = inquiry.gradient_gap(pair, inquiry.loss_factor);
     const CallPair* host = inquiry.host(pair.a->name);
     const bool opaque = host == nullptr || host->opaque() || host->output_gradients.empty() ||
@@ -177,8 +181,15 @@ void judge_parameters(Inquiry& inquiry, bool flips) {
     }
   }
   if (!inquiry.resolution && largest > 0) inquiry.resolution = largest;
+  return faults;
+}
+
+void judge_parameters(Inquiry& inquiry, bool flips) {
+  if (inquiry.step.parallel()) inquiry.loss_factor = clipping_slack(inquiry);
+  const std::vector<GradientFault> faults = find_faults(inquiry, flips);
+  if (inquiry.step.parallel() && explain_reduction(inquiry, faults)) return;
   // Backward meets the last parameters first.
-  for (const Fault& fault : std::views::reverse(faults)) {
+  for (const GradientFault& fault : std::views::reverse(faults)) {
     const Gap& whole = *fault.pair->gradient;
     const std::string_view name = fault.pair->a->name;
     const CallPair* host = inquiry.host(name);
@@ -216,14 +227,17 @@ void judge_parameters(Inquiry& inquiry, bool flips) {
 
 }  // namespace
 
-void judge_backward(Inquiry& inquiry) {
+void judge_activation_gradients(Inquiry& inquiry) {
   if (inquiry.faulted) return;
   const bool flips = can_flip(inquiry);
   inquiry.backward = inquiry.forward;
   for (const PassPair& pass : inquiry.step.passes) {
-    if (!inquiry.faulted && pass.trains()) judge_activations(inquiry, pass, flips);
+    if (!inquiry.faulted && pass.trains() && !inquiry.step.lacks_ranks()) judge_activations(inquiry, pass, flips);
   }
-  if (!inquiry.faulted && inquiry.step.complete()) judge_parameters(inquiry, flips);
+}
+
+void judge_parameter_gradients(Inquiry& inquiry) {
+  if (!inquiry.faulted && inquiry.step.complete()) judge_parameters(inquiry, can_flip(inquiry));
 }
 
 }  // namespace traindiff

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "align/totals.h"
+#include "diagnose/ranks/factors.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
 #include "trace/step_summary.h"
@@ -27,6 +28,9 @@ constexpr double kApart = 0.1;
 // and by this many times the steadier one's own scatter.
 constexpr double kScatters = 3;
 
+// A ratio this close to a count of ranks or micro-batches is that count.
+constexpr double kSameCount = 0.02;
+
 struct Curve {
   const char* name;
   Phase phase;
@@ -34,7 +38,8 @@ struct Curve {
   double b;
 };
 
-std::vector<Curve> curves_of(const StepPair& step, double loss_factor, bool with_buffers) {
+std::vector<Curve> curves_of(const StepPair& step, double loss_factor, std::optional<double> gradient_factor,
+                             bool with_buffers) {
   std::vector<Curve> curves;
   const auto add = [&](const char* name, Phase phase, std::optional<double> a, std::optional<double> b,
                        double factor = 1) {
@@ -51,8 +56,8 @@ std::vector<Curve> curves_of(const StepPair& step, double loss_factor, bool with
   if (!same_update || step.a.backward_passes == step.b.backward_passes) {
     add("loss", Phase::loss, step_loss(step.a.step()), step_loss(step.b.step()), loss_factor);
   }
-  if (!step.a.skipped && !step.b.skipped && !same_update) {
-    add("gradient norm", Phase::backward, gradient_norm(step.a.step()), gradient_norm(step.b.step()), loss_factor);
+  if (!step.a.skipped && !step.b.skipped && !same_update && gradient_factor) {
+    add("gradient norm", Phase::backward, gradient_norm(step.a.step()), gradient_norm(step.b.step()), *gradient_factor);
   }
   add("weights' norm", Phase::update, norm(weights_a), norm(weights_b));
   if (with_buffers) {
@@ -73,19 +78,29 @@ std::string record_again(int64_t step) {
 void CurveRule::judge(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   unit_ = std::max(unit_, inquiry.forward.unit);
+  seen_detail_ |= step.detailed();
   if (step.detailed()) {
-    factor_ = inquiry.loss_factor;
+    if (step.parallel()) {
+      const auto counts = [&](std::optional<double> a, std::optional<double> b) {
+        return a && b ? nearest_counts(*b / *a, kSameCount, step) : std::nullopt;
+      };
+      factor_ = counts(step_loss(step.a.step()), step_loss(step.b.step())).value_or(factor_);
+      if (gradient_factor_) gradient_factor_ = counts(gradient_norm(step.a.step()), gradient_norm(step.b.step()));
+    } else {
+      gradient_factor_ = factor_ = inquiry.loss_factor;
+    }
     // One run may keep a table as a buffer that the other computes, and each micro-batch moves running statistics once.
     same_buffers_ = step.buffers.size() == step.a.buffers.size() && step.buffers.size() == step.b.buffers.size() &&
                     step.a.backward_passes == step.b.backward_passes && inquiry.idle.empty() &&
                     std::ranges::all_of(step.buffers, [](const ParameterPair& pair) { return pair.weight.measured(); });
   }
-  if (!step.complete()) return;
+  // Only a step with detail shows how many ranks' losses and gradients are summed.
+  if (!step.complete() || step.lacks_ranks() || (step.parallel() && !seen_detail_)) return;
   // Runs that have been the same bit for bit have no rounding to amplify, and nothing to flip.
   const bool same_so_far = drift_ == 0 && step.index > 0;
   const double rounding = same_so_far ? kBackwardGain * kFloat32Unit + 4 * unit_ : kJump * (drift_ + unit_);
   drift_ = std::max(drift_, inquiry.weight_error + inquiry.forward.error + inquiry.backward.error);
-  for (const auto& [name, phase, a, b] : curves_of(step, factor_, same_buffers_)) {
+  for (const auto& [name, phase, a, b] : curves_of(step, factor_, gradient_factor_, same_buffers_)) {
     const bool finite = std::isfinite(a) && std::isfinite(b);
     const bool one_nonfinite = std::isfinite(a) != std::isfinite(b);
     const double gap = finite && a != b ? std::abs(b - a) / std::max(std::abs(a), std::abs(b)) : 0;

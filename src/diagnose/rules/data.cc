@@ -7,6 +7,7 @@
 #include "align/totals.h"
 #include "diagnose/batch_values.h"
 #include "diagnose/generators.h"
+#include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
 
@@ -85,7 +86,7 @@ void DataRule::judge(Inquiry& inquiry) {
     });
   }
 
-  judge_sample_counts(inquiry);
+  if (!step.lacks_ranks()) judge_sample_counts(inquiry);
 }
 
 void DataRule::judge_sample_counts(Inquiry& inquiry) {
@@ -157,7 +158,7 @@ bool DataRule::is_rounding(const Inquiry& inquiry, const PassPair& pass, const D
 }
 
 void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
-  if (!std::ranges::is_sorted(pass.order)) {
+  if (!std::ranges::is_sorted(pass.order) && !inquiry.step.parallel()) {
     Finding note = inquiry.finding("data.order", Phase::data);
     note.summary = "The step has the same samples in another order, which changes only the order of sums.";
     inquiry.ledger.note(note);
@@ -190,6 +191,7 @@ void DataRule::judge_pass(Inquiry& inquiry, const PassPair& pass) {
   });
   Mismatch mismatch{inquiry.finding("data.values", Phase::data)};
   mismatch.may_be_order = !explain_values(data, mismatch.finding) && main_differs && !labels_agree;
+  mismatch.finding.ranks = ranks_apart(inquiry.step, pass, data.tensors, nullptr);
   mismatch.other_batch_size = total_samples(pass.a) != total_samples(pass.b);
   const bool streams_differ = start_differs(inquiry.step);
   // Later batches can be made by a model, or shuffled by a generator, that an earlier fault has changed.

@@ -7,6 +7,7 @@
 
 #include "diagnose/forward/cause.h"
 #include "diagnose/forward/incoming.h"
+#include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
 
@@ -98,7 +99,12 @@ class Walk {
     if (gap.integers) return;
     errors_.worst.add(gap);
     errors_.worst.unit = std::max(errors_.worst.unit, incoming.unit);
-    if (gap.fit != Gap::Fit::grids) return;
+    if (gap.fit != Gap::Fit::grids) {
+      // Norms show little of the error that has come this far.
+      if (inquiry_.step.parallel() && !gap.same_bits)
+        errors_.worst.add(Incoming{.error = std::max(incoming.error, gap.unit)});
+      return;
+    }
     if (place.is_output) unsure_data_ = nullptr;
     // The tolerance of a few values is wide, and says nothing of the step.
     const bool typical = gap.count > kFewValues || (place.is_output && !inquiry_.resolution);
@@ -152,6 +158,8 @@ class Walk {
       finding = blame_data(place);
       kind.clear();
     }
+    finding.ranks =
+        ranks_apart(inquiry_.step, pass_, *first.tensors, first.maker != nullptr ? first.maker->b : nullptr);
     if (!found_fault_ || incoming.error < kBfloat16Unit) inquiry_.report(finding, kind);
     found_fault_ = true;
     unsure_data_ = nullptr;

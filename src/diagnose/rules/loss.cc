@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "diagnose/generators.h"
+#include "diagnose/ranks/factors.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/settings.h"
 #include "diagnose/wording.h"
@@ -109,7 +110,9 @@ class Case {
     const Gap* gap = entry_.gradient == nullptr ? nullptr : &entry_.gradient->gap;
     if (gap != nullptr && (gap->nonfinite || gap->underflow > gap->unit)) gap = nullptr;
     const bool gradient_differs = gap != nullptr && differs(*gap);
-    if (gradient_differs && gap->norm_b > 0 && is_pure_factor(*gap, incoming_)) {
+    if (inquiry_.step.parallel()) {
+      judge_in_parallel(gradient_differs ? gap : nullptr);
+    } else if (gradient_differs && gap->norm_b > 0 && is_pure_factor(*gap, incoming_)) {
       judge_factor(1 + gap->scale);
     } else if (gradient_differs && (value_differs(1) || !inquiry_.leaves_no_mark(gap->error))) {
       // With an equal loss and no trace of other code in it, the fault is in a backward function.
@@ -147,6 +150,39 @@ class Case {
                  tolerance({.error = incoming_.error, .unit = incoming_.unit, .gain = kForwardGain}, Gap{.count = 256});
     }
     return std::abs(b_.value / factor - a_.value) > allowed;
+  }
+
+  // Each rank's loss is a mean of its own, so the sum over ranks and its gradient are a count of them times a's. Only
+  // the parameters' gradients show whether that is taken out. `gap` is that of the loss's gradient, if it differs.
+  void judge_in_parallel(const Gap* gap) {
+    const double slack = 1e-3 + (4 * incoming_.unit) + inquiry_.forward.error;
+    const StepPair& step = inquiry_.step;
+    const double fitted = gap != nullptr && gap->scale > -1 ? 1 + gap->scale : 1;
+    const std::optional<double> counts = nearest_counts(fitted, slack, step);
+    Gap rest;
+    if (gap != nullptr) {
+      Operand b = entry_.gradient->b;
+      b.factor /= counts.value_or(fitted);
+      rest = measure(entry_.gradient->a, b, pass_.order);
+      rest.noise = gap->noise;
+    }
+    inquiry_.pass_factors[&pass_] = counts.value_or(fitted);
+    const std::optional<double> value_counts = nearest_counts(b_.value / a_.value, std::max(slack, 0.02), step);
+    b_.value /= value_counts.value_or(nearest_counts(fitted, 0.25, step).value_or(1));
+    if (gap != nullptr && differs(rest) && !inquiry_.leaves_no_mark(rest.error)) {
+      report(&rest);
+    } else if (!counts && !is_undone(inquiry_)) {
+      report(nullptr, fitted / nearest_counts(fitted, 0.25, step).value_or(1));
+    } else if (value_differs(1) && !inquiry_.leaves_no_mark(1)) {
+      report(nullptr);
+    } else if (value_differs(1)) {
+      Finding note = inquiry_.finding("loss.value", Phase::loss);
+      note.summary = fmt::format(
+          "The losses that backward starts from are {:.7g} in a and {:.7g} in b, and their gradients point the same "
+          "way.",
+          a_.value, b_.value);
+      inquiry_.ledger.note(note);
+    }
   }
 
   void judge_factor(double factor) {

@@ -12,10 +12,17 @@ namespace {
 struct Slip {
   const Call* call = nullptr;
   double error = 0;
+  const IndexedStep* step = nullptr;  // of the process that ran it
 };
 
 // The first module whose second result is none of those that it gave in the forward pass.
 std::optional<Slip> first_slip(const IndexedStep& step) {
+  if (step.ranks != nullptr) {
+    for (const ranks::Rank& rank : step.ranks->all) {
+      if (auto slip = first_slip(rank.step)) return slip;
+    }
+    return std::nullopt;
+  }
   std::multimap<std::string_view, const Call*> calls;
   const std::vector<const Event*> repeats = step.all(Kind::recomputed_output);
   if (repeats.empty()) return std::nullopt;
@@ -32,7 +39,7 @@ std::optional<Slip> first_slip(const IndexedStep& step) {
       const Gap gap = measure(Operand{{output->tensor}}, Operand{{&*repeat->tensor}});
       // With gradients on, a layer may pick another kernel.
       const double error = gap.measured() && is_fault(gap, {.gain = kForwardGain * kOpaqueGain}) ? gap.error : 0;
-      if (!closest || error < closest->error) closest = {entry->second, error};
+      if (!closest || error < closest->error) closest = {entry->second, error, &step};
     }
     if (closest && closest->error > 0) return closest;
   }
@@ -47,14 +54,13 @@ void judge_recomputation(Inquiry& inquiry) {
   const std::optional<Slip> b = first_slip(step.b);
   if (!a && !b) return;
   const Slip slip = b ? *b : a.value_or(Slip{});
-  const IndexedStep& run = b ? step.b : step.a;
   std::string_view name = slip.call->name;
   for (const PassPair& pass : step.passes) {
     const auto pair = std::ranges::find(pass.calls, slip.call, &CallPair::b);
     if (pair != pass.calls.end()) name = pair->a->name;
   }
   const Call& scope = slip.call->parent != nullptr ? *slip.call->parent : *slip.call;
-  const bool draws = draw_between(run, scope.begin, slip.call->end) != nullptr;
+  const bool draws = draw_between(*slip.step, scope.begin, slip.call->end) != nullptr;
   Finding finding = inquiry.finding(draws ? "rng.stream" : "model.forward", Phase::backward, name);
   finding.run = a && b ? Side::both : side(b.has_value());
   finding.summary = fmt::format(

@@ -1,6 +1,7 @@
 // The rules, in the order in which they look at a step. Each has a file of its own.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,8 +13,21 @@
 #include "diagnose/forward/routers.h"
 #include "diagnose/inquiry.h"
 #include "diagnose/loaders.h"
+#include "diagnose/ranks/rank_rules.h"
 
 namespace traindiff {
+
+// What each run's ranks show against each other. It is a fault if only one run has it.
+class RanksRule {
+ public:
+  void read(const Inquiry& inquiry);
+  // Those of one phase. Says whether there was a fault.
+  bool report(Inquiry& inquiry, Phase phase);
+
+ private:
+  std::array<RankRules, 2> rules_;
+  std::array<std::vector<Finding>, 2> found_;
+};
 
 // model.structure: parameters that only one run has, other shapes, other ties.
 void judge_structure(Inquiry& inquiry);
@@ -107,8 +121,9 @@ void judge_recomputation(Inquiry& inquiry);
 // grad.missing, grad.stale, grad.lost: what each run did with its gradients, whatever their values.
 void judge_accumulation(Inquiry& inquiry);
 
-// model.backward and grad.scale, from the values.
-void judge_backward(Inquiry& inquiry);
+// model.backward and grad.scale, from the values; in a parallel run, also what rules/reduction.h explains.
+void judge_activation_gradients(Inquiry& inquiry);
+void judge_parameter_gradients(Inquiry& inquiry);
 
 // grad.clip and grad.scale, between backward and the optimizer.
 void judge_clipping(Inquiry& inquiry);
@@ -144,10 +159,12 @@ class CurveRule {
  private:
   void judge_losses(Inquiry& inquiry, double a, double b);
 
-  double drift_ = 0;   // the largest relative gap so far
-  double factor_ = 1;  // on b's loss, which it takes out again
+  double drift_ = 0;                           // the largest relative gap so far
+  double factor_ = 1;                          // on b's loss, which it takes out again
+  std::optional<double> gradient_factor_ = 1;  // the same on its gradients; nothing if ranks have yet to reduce them
   double unit_ = kFloat32Unit;
   bool same_buffers_ = false;
+  bool seen_detail_ = false;
   double first_loss_ = 0;
   int64_t parted_at_ = 0;
   std::vector<std::pair<double, double>> window_;  // the last losses

@@ -42,7 +42,8 @@ bool judge_shapes(Inquiry& inquiry) {
     if (pair.weight.fit == Gap::Fit::grids) continue;
     const std::string a = shape_text(pair.a->weight().shape);
     const std::string b = shape_text(pair.b->weight().shape);
-    if (a == b) continue;
+    // Plain slices have the shape of the whole only where the other run showed it.
+    if (a == b || (pair.weight.measured() && pair.a->weight().pieces != pair.b->weight().pieces)) continue;
     Finding finding = inquiry.finding("model.structure", Phase::setup, pair.a->name);
     finding.summary = fmt::format("{} is {} in a and {} in b.", pair.a->name, a, b);
     finding.evidence = {{"a", a}, {"b", b}};

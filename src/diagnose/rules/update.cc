@@ -36,6 +36,11 @@ bool judge_frozen(Inquiry& inquiry, const ParameterPair& pair) {
   const IndexedStep& other = in_b ? step.a : step.b;
   // An optimizer that took it and left it unchanged had a zero rate or too small an update. And with no optimizer,
   // a run's last update may have come after its model was freed.
+  // An optimizer that has copies of the weights leaves the last update to a script that may have ended.
+  const auto is_copy = [](const Parameter& each) {
+    return each.applied_gradient() != nullptr && each.gradients.empty();
+  };
+  if (still.updated == nullptr && std::ranges::any_of(run.parameters, is_copy)) return false;
   const bool updates_others = std::ranges::any_of(run.parameters, moved);
   const bool never_updates = training_passes(run) > training_passes(other);
   if (still.applied != nullptr || is_zero(*still.gradient()) || !(run.has_optimizer || updates_others || never_updates))
@@ -124,8 +129,11 @@ void UpdateRule::judge(Inquiry& inquiry) {
       found = true;
       continue;
     }
-    const std::optional<Gap>& gradient = pair.applied ? pair.applied : pair.gradient;
-    if (!gradient || !pair.updated || pair.updated->fit != Gap::Fit::grids) continue;
+    if (!pair.applied && !pair.gradient) continue;
+    const std::optional<Gap> gradient = pair.applied      ? pair.applied
+                                        : step.parallel() ? inquiry.gradient_gap(pair, 1)
+                                                          : pair.gradient;
+    if (!gradient->measured() || !pair.updated || pair.updated->fit != Gap::Fit::grids) continue;
     double& error = gradient_errors_[std::string(pair.a->name)];
     // A grid does not show a difference in values that are far smaller than their neighbours, and Adam does.
     const bool same = gradient->same_bits && pair.weight.same_bits;

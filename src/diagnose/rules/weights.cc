@@ -28,7 +28,11 @@ void explain_start(const Inquiry& inquiry, const ParameterPair& pair, Finding& f
   const bool same_size =
       std::abs(size_b - size_a) < (0.05 + 3 / std::sqrt(static_cast<double>(gap.count))) * std::max(size_a, size_b);
   finding.fix = "start both runs from the same weights.";
-  if (gap.norm_a > 0 && gap.norm_b > 0 && is_pure_factor(gap, {})) {
+  if (inquiry.step.parallel() && gap.error > 2 * kBfloat16Unit && same_values(pair.a->weight(), pair.b->weight())) {
+    finding.summary =
+        "The starting values are a's, in other places: shards are on the wrong ranks, or cut along the wrong axis.";
+    finding.fix = "cut each rank's shard by its place in the mesh, along the axis that its placement names.";
+  } else if (gap.norm_a > 0 && gap.norm_b > 0 && is_pure_factor(gap, {})) {
     finding.summary = fmt::format("The starting values are a's times {}.", precise(1 + gap.scale));
     finding.fix = "give b's initialiser a's gain or standard deviation.";
   } else if (gap.error < 2 * kBfloat16Unit) {
@@ -64,6 +68,23 @@ void judge_dtype(Inquiry& inquiry, const ParameterPair& pair) {
   finding.fix = fmt::format("keep b's weights in {}; for mixed precision, use autocast and do not cast the model.",
                             dtype_name(a));
   inquiry.ledger.add(finding);
+}
+
+// Plain slices that could not be put in place have only their statistics to compare. Says whether it found a fault.
+bool judge_slices(Inquiry& inquiry, const ParameterPair& pair) {
+  if (pair.weight.fit != Gap::Fit::norms || inquiry.leaves_no_mark(1)) return false;
+  const bool in_b = pair.b->start->attributes.contains("@order");
+  const std::optional<std::string> order = text((in_b ? pair.b : pair.a)->start->attributes, "@order");
+  if (!order && same_values(pair.a->weight(), pair.b->weight())) return false;
+  Finding finding = inquiry.finding("init.weights", Phase::setup, pair.a->name);
+  finding.summary = order
+                        ? fmt::format("Its slices are in the wrong places: {}'s ranks, in their order, hold slices {}.",
+                                      letter(in_b), *order)
+                        : "Its slices together do not hold the other run's starting values.";
+  finding.fix = "cut each rank's slice from the whole tensor, by that rank's place in the group that shares the layer.";
+  inquiry.ledger.add(finding);
+  inquiry.faulted = true;
+  return true;
 }
 
 bool builds_model(const IndexedStep& step) { return !step.all(Kind::model).empty(); }
@@ -137,7 +158,8 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
   for (const ParameterPair& pair : pairs) {
     const Gap& gap = pair.weight;
     // A counter of batches differs under accumulation, and matters only through the statistics beside it.
-    if (gap.fit != Gap::Fit::grids || (buffers && gap.integers && gap.count == 1)) continue;
+    const bool in_slices = gap.measured() && std::max(pair.a->weight().pieces, pair.b->weight().pieces) > 1;
+    if ((gap.fit != Gap::Fit::grids && !in_slices) || (buffers && gap.integers && gap.count == 1)) continue;
     if (!buffers) judge_dtype(inquiry, pair);
     // Other layers draw other random numbers for all that are built after them.
     if (structure_differs) continue;
@@ -157,6 +179,7 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
       if (parted < kUnrelated) continue;
       allowed = kUnrelated;
     }
+    if (!known && fresh_ && judge_slices(inquiry, pair)) continue;
     if (gap.error <= allowed && !gap.nonfinite_differs) continue;
 
     Finding finding = inquiry.finding(known ? "weights.values" : "init.weights", Phase::setup, pair.a->name);

@@ -2,69 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
 from ..._core import Kind, Role
-from . import graph, internals
+from . import graph, internals, sharding
 from .forward import Forward
+from .models import Model, Named
+from .origins import Origin
 from .step import Step
 
 
 class Pass(NamedTuple):
     scale: torch.Tensor | None  # a loss scaler's factor
     inputs: Sequence[torch.Tensor] | None  # for torch.autograd.grad, which returns the gradients
+    models: Sequence[Model] | None = None  # where a rank runs several stages, the one that this pass is for
+    weights_later: bool = False  # it takes only the gradients of a stage's inputs
 
 
-def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward: Pass) -> None:
-    if not step.saw_forward or (not step.micro_batch_open and graph.made_since(losses, step.backward_node)):
+def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward: Pass) -> Pass:
+    origin = step.origins.of(loss.grad_fn for loss in losses)
+    if origin is None and (
+        not step.saw_forward or (not step.micro_batch_open and graph.made_since(losses, step.backward_node))
+    ):
         # The forward ran inside a compiled function, or without modules: this is the first sign of a new step.
         step.end_if_updated()
         step.enter_micro_batch(None)
-        step.name([leaf for leaf in graph.leaves(losses) if leaf.requires_grad])
+        step.meet([leaf for leaf in graph.leaves(losses) if leaf.requires_grad])
+    if origin is not None and any(model.is_later_stage for model in step.used):
+        backward = backward._replace(models=step.origins.models(origin))
+    origin = origin or step.origin
     nodes = graph.loss_nodes(losses, forward.output_nodes)
-    _record_targets(step, forward, nodes)
+    _record_targets(step, forward, nodes, origin)
     attributes = {**forward.loss_settings, "@operators": graph.operators(nodes)} if step.detailed else None
     forward.loss_settings = {}
-    for index, loss in enumerate(losses):
-        step.annotate(step.record(Kind.loss, "", loss, str(index), attributes), "@scale", backward.scale)
+    with step.in_micro_batch(origin):
+        for index, loss in enumerate(losses):
+            if loss.numel() == 1 or step.detailed or not step.distributed:
+                step.annotate(step.record(Kind.loss, "", loss, str(index), attributes), "@scale", backward.scale)
     if step.detailed:
         step.generators.check_all("loss")
         for model in step.used:
             for named in model.buffers():
                 step.record(Kind.updated_buffer, named.name, named.tensor)
-        for named in step.parameters() if backward.inputs is None else ():
-            if named.tensor.grad is not None:
-                step.record(Kind.gradient, named.name, named.tensor.grad, "before")
+        if backward.inputs is None and not (backward.weights_later and step.deferred.issuperset(backward.models or ())):
+            for named, gradient in _gradients(step.parameters(backward.models)):
+                step.record(Kind.gradient, named.name, gradient, "before", cut=named.cut)
+    if backward.weights_later:
+        step.deferred.update(backward.models or ())
     forward.listening = True
+    return backward
 
 
 def end(step: Step, forward: Forward, backward: Pass, results: Sequence[torch.Tensor | None]) -> None:
     forward.listening = False
-    if backward.inputs is None:
-        pairs = [(named, named.tensor.grad) for named in step.parameters()]
-    else:
-        names = step.name(backward.inputs)
-        pairs = [(names[id(tensor)], gradient) for tensor, gradient in zip(backward.inputs, results)]
-    gradients = {named.name: gradient for named, gradient in pairs if gradient is not None}
-    if step.detailed:
-        for name, gradient in gradients.items():
-            step.record(Kind.gradient, name, gradient, "after")
-    step.annotate(step.record_total("gradient", list(gradients.values())), "@scale", backward.scale)
+    if backward.inputs is not None:
+        step.meet(backward.inputs)
+        names = {id(named.tensor): named for named in step.parameters()}
+        pairs = zip(backward.inputs, results)
+        _record(
+            step,
+            [(names[id(each)], gradient) for each, gradient in pairs if gradient is not None],
+            "after",
+            backward.scale,
+        )
+    elif not backward.weights_later:
+        _record(step, list(_gradients(step.parameters(backward.models))), "after", backward.scale)
     step.note_backward()
     step.session.flush_if_large()
 
 
-def _record_targets(step: Step, forward: Forward, nodes: Sequence[internals.Node]) -> None:
+def record_reduced(step: Step, stage: torch.nn.Module) -> None:
+    """A pipeline schedule reduces and scales a stage's gradients after its last backward pass."""
+    place = step.models.place(stage)
+    if place is not None and place.model in step.used:
+        _record(step, list(_gradients(place.model.parameters())), "reduced", None)
+
+
+def _gradients(parameters: Sequence[Named]) -> Iterator[tuple[Named, torch.Tensor]]:
+    return ((named, gradient) for named in parameters if (gradient := sharding.gradient(named.tensor)) is not None)
+
+
+def _record(
+    step: Step, gradients: Sequence[tuple[Named, torch.Tensor]], moment: str, scale: torch.Tensor | None
+) -> None:
+    for named, gradient in gradients if step.detailed else ():
+        step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
+    total = step.record_total("gradient", [each for _, each in gradients], cuts=[named.cut for named, _ in gradients])
+    step.annotate(total, "@scale", scale)
+
+
+def _record_targets(step: Step, forward: Forward, nodes: Sequence[internals.Node], origin: Origin) -> None:
     found = [(node, saved) for node in nodes if (saved := internals.saved_target(node)) is not None]
-    given, forward.loss_targets = forward.loss_targets, []
-    for index, (name, fingerprint) in enumerate(() if found else given):
-        step.session.emit(Kind.target, name, str(index), None, fingerprint)
+    given = forward.loss_targets.pop(origin.micro_batch, [])
+    with step.in_micro_batch(origin):
+        for index, (name, fingerprints) in enumerate(() if found else given):
+            step.emit(Kind.target, name, str(index), None, fingerprints)
     found.sort(key=lambda entry: internals.sequence_number(entry[0]))
-    for index, (node, (target, reduction)) in enumerate(found):
+    # One backward pass can start from the sum of several micro-batches' losses.
+    places: dict[int, int] = {}
+    for node, (target, reduction) in found:
+        own = (step.origins.of([node]) if len(found) > 1 else None) or origin
+        index = places[own.micro_batch] = places.get(own.micro_batch, -1) + 1
         if not target.requires_grad:
-            step.record(
-                Kind.target, graph.operator_name(node), target, str(index), {"@reduction": reduction}, Role.batch
-            )
+            with step.in_micro_batch(own):
+                fingerprints = step.by_sample(target, Role.batch, own.batch_sizes)
+                step.emit(Kind.target, graph.operator_name(node), str(index), {"@reduction": reduction}, fingerprints)

@@ -10,16 +10,17 @@ from types import FrameType
 import torch
 from torch.nn import Module
 
-from ..._core import Fingerprint, Kind, Role
+from ..._core import Kind, Role
 from ..._session import Value
 from ..attributes import scalars
-from . import graph, internals, loaders
+from . import graph, internals, loaders, pipelines, sharding
 from .arguments import input_tensors, replace_inputs, tensors_in
 from .call import Call, Tensors, is_running
 from .guard import guarded
 from .models import unwrapped, walk
 from .operations import Operations
-from .step import Step
+from .stages import Stages
+from .step import Fingerprints, Step
 from .summary import Summaries
 
 # Past this many calls in a step, a top-level call is recorded as one opaque module. Evaluation gets fewer, since a
@@ -36,14 +37,15 @@ class Forward:
         self._thread = 0
         self._counted_step = -1
         self._calls = 0
-        self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, Fingerprint]] = {}
+        self._seen: dict[int, tuple[weakref.ref[torch.Tensor], int, Fingerprints]] = {}
         self._without_graph: dict[str, int] = {}  # a module's call id, or 0 if it had several
         self._operations = Operations(step, self._current_call) if step.session.options.level == "op" else None
         self._summaries = Summaries(step)
+        self._stages = Stages()
         self.listening = False  # to gradients: only during the backward passes that train
         self.output_nodes: set[int] = set()
         self.loss_settings: dict[str, Value] = {}
-        self.loss_targets: list[tuple[str, Fingerprint]] = []
+        self.loss_targets: dict[int, list[tuple[str, Fingerprints]]] = {}  # by micro-batch
         self.fed_args: tuple[object, ...] | None = None  # for the pre-hook to return
 
     @property
@@ -85,6 +87,7 @@ class Forward:
             stack[-1].children += (call.first_node, internals.next_sequence_number())
             return
         self._summaries.end(call, outputs)
+        self._step.origins.add(call.first_node, self._step.origin, call.place.model)
         self.output_nodes.update(
             internals.sequence_number(tensor.grad_fn) for _, tensor in outputs if tensor.grad_fn and tensor.numel() > 1
         )
@@ -100,21 +103,21 @@ class Forward:
     def _current_call(self) -> int:
         return self._stack[-1].id if self._stack else 0
 
-    def activation(self, tensor: torch.Tensor, batch_size: int) -> Fingerprint | None:
+    def activation(self, tensor: torch.Tensor, batch_sizes: tuple[int, ...]) -> Fingerprints:
         """One module's output is the next one's input, and is read once."""
         version = internals.version(tensor)
         seen = self._seen.get(id(tensor))
         if seen is not None and seen[0]() is tensor and seen[1] == version:
             return seen[2]
-        fingerprint = self._step.fingerprinter.take(tensor, Role.activation, batch_size)
-        self._remember(tensor, fingerprint)
-        return fingerprint
+        fingerprints = self._step.by_sample(tensor, Role.activation, batch_sizes)
+        self._remember(tensor, fingerprints)
+        return fingerprints
 
-    def _remember(self, tensor: torch.Tensor, fingerprint: Fingerprint | None) -> None:
+    def _remember(self, tensor: torch.Tensor, fingerprints: Fingerprints) -> None:
         version = internals.version(tensor)
         # A parameter can change with no new version, and torch.utils.swap_tensors refuses one with a weak reference.
-        if fingerprint is not None and version is not None and not isinstance(tensor, torch.nn.Parameter):
-            self._seen[id(tensor)] = (weakref.ref(tensor), version, fingerprint)
+        if fingerprints and version is not None and not isinstance(tensor, torch.nn.Parameter):
+            self._seen[id(tensor)] = (weakref.ref(tensor), version, fingerprints)
 
     def _begin_outermost(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
         step = self._step
@@ -126,7 +129,8 @@ class Forward:
             step.hides_training = True
             self._session.emit(Kind.total, "hidden")
         # Reading a parametrized weight calls a module too.
-        if _is_not_training(inputs) or isinstance(module, torch.nn.utils.parametrize.ParametrizationList):
+        is_weight = isinstance(module, torch.nn.utils.parametrize.ParametrizationList)
+        if is_weight or _is_not_training(inputs) or pipelines.infers_shapes(frame):
             self._stack.append(Call(module, frame, None, opaque=True))
             return
         place = step.models.place(module) or step.models.adopt(module)
@@ -142,8 +146,12 @@ class Forward:
         else:
             step.notice_update()
         self._session.flush_if_large()
-        if step.enter_micro_batch(None if place.path else place.model):
-            self._begin_micro_batch(inputs)
+        received: Tensors = []
+        apart = False
+        if sharding.is_distributed():
+            received, apart = self._stages.enter(place, inputs, frame, step.micro_batch_open)
+        if step.enter_micro_batch(None if place.path else place.model, apart):
+            self._begin_micro_batch(inputs, received)
         if step.steering is not None:
             step.steering.begin_forward(inputs, gradients)
         step.use(place.model, gradients)
@@ -163,31 +171,41 @@ class Forward:
         else:
             self._summaries.begin(call, inputs)
         if step.detailed or gradients:
-            self._record_batch(call, inputs)
+            self._record_batch(call, place, inputs, received)
         if step.detailed:
             self._record_inputs(call, inputs)
 
-    def _begin_micro_batch(self, inputs: Tensors) -> None:
-        self._step.batch_size = next((tensor.shape[0] for _, tensor in inputs if _has_rows(tensor)), 0)
+    def _begin_micro_batch(self, inputs: Tensors, received: Tensors) -> None:
+        shape = next((tensor.shape for _, tensor in (*received, *inputs) if _has_rows(tensor)), (0,))
+        # A later stage can't tell [samples, tokens, width] from [tokens, samples, width].
+        self._step.batch_sizes = tuple(dict.fromkeys(shape[: 2 if received and len(shape) == 3 else 1]))
         self._seen.clear()
         self._without_graph.clear()
-        self.output_nodes.clear()
-        self.loss_targets = []
-        if self._counted_step != self._session.recorder.step:
+        is_new_step = self._counted_step != self._session.recorder.step
+        if is_new_step or len(self.output_nodes) + len(self.loss_targets) > _TRAINING_CALLS:
+            self.output_nodes.clear()
+            self.loss_targets.clear()
+        if is_new_step:
             self._counted_step, self._calls = self._session.recorder.step, 0
 
-    def _record_batch(self, call: Call, inputs: Tensors) -> None:
+    def _record_batch(self, call: Call, place: Place, inputs: Tensors, received: Tensors) -> None:
+        step = self._step
+        attributes = place.model.describe() if step.distributed else {}
+        for slot, tensor in received:
+            fingerprints = step.by_sample(tensor, Role.batch, step.batch_sizes)
+            step.emit(Kind.batch, call.name, slot, {**attributes, "@received": True}, fingerprints, call.id)
         for slot, tensor in inputs:
+            if any(tensor is each for _, each in received):
+                continue
             seen = self._seen.get(id(tensor))
             if seen is not None and seen[0]() is tensor:
                 continue  # an earlier call of this micro-batch took it or made it
             if tensor.grad_fn is not None or isinstance(tensor, torch.nn.Parameter):
                 continue
-            fingerprint = self._step.fingerprinter.take(tensor, Role.batch, self._step.batch_size)
-            if fingerprint is not None:
-                self._session.emit(Kind.batch, call.name, slot, None, fingerprint, call.id)
-                # As a module's input it must not get a grid either.
-                self._remember(tensor, fingerprint)
+            fingerprints = step.by_sample(tensor, Role.batch, step.batch_sizes)
+            step.emit(Kind.batch, call.name, slot, attributes, fingerprints, call.id)
+            # As a module's input it must not get a grid either.
+            self._remember(tensor, fingerprints)
 
     def _begin_nested(self, module: Module, args: tuple[object, ...], frame: FrameType, parent: Call) -> None:
         if parent.recomputed:
@@ -220,17 +238,19 @@ class Forward:
         """A hand-written loss keeps no target for backward. If it is a module, its arguments show them."""
         step = self._step
         if step.saw_forward and _is_loss(module) and any(tensor.grad_fn is not None for _, tensor in inputs):
+            origin = step.origins.of(tensor.grad_fn for _, tensor in inputs) or step.origin
             given = (
-                step.fingerprinter.take(each, Role.batch, step.batch_size)
-                for _, each in inputs
-                if not each.requires_grad
+                step.by_sample(each, Role.batch, origin.batch_sizes) for _, each in inputs if not each.requires_grad
             )
-            self.loss_targets = [(type(module).__name__, target) for target in given if target is not None]
+            self.loss_targets[origin.micro_batch] = [(type(module).__name__, target) for target in given if target]
 
     def _open(self, call: Call, inputs: Tensors) -> None:
         self._calls += 1
         call.id = self._calls
-        self._session.emit(Kind.call, call.name, "", call.describe(inputs, len(self._stack) - 1), None, call.id)
+        attributes = call.describe(inputs, len(self._stack) - 1)
+        if self._step.distributed and call.place is not None:
+            attributes = {**attributes, **call.place.model.describe()}
+        self._session.emit(Kind.call, call.name, "", attributes, None, call.id)
         if not torch.is_grad_enabled():
             self._without_graph[call.name] = 0 if call.name in self._without_graph else call.id
 
@@ -245,9 +265,7 @@ class Forward:
 
     def _record_tensors(self, kind: Kind, call: Call, tensors: Tensors) -> None:
         for slot, tensor in tensors:
-            fingerprint = self.activation(tensor, self._step.batch_size)
-            if fingerprint is not None:
-                self._session.emit(kind, call.name, slot, None, fingerprint, call.id)
+            self._step.emit(kind, call.name, slot, None, self.activation(tensor, self._step.batch_sizes), call.id)
 
     def _finish(self, call: Call, outputs: Tensors) -> None:
         self._step.generators.check("inside")
@@ -276,7 +294,7 @@ class Forward:
         tracked = {id(tensor): (slot, tensor) for slot, tensor in reversed(outputs) if tensor.grad_fn is not None}
         if not tracked:
             return []
-        origin = (call.name, call.id, self._session.recorder.step, self._step.batch_size)
+        origin = (call.name, call.id, self._session.recorder.step, self._step.batch_sizes)
         listener = functools.partial(guarded, self._session, self._record_gradient, origin)
         for slot, tensor in tracked.values():
             graph.hook_output(tensor, slot, call.first_node, functools.partial(listener, Kind.output_gradient))
@@ -286,17 +304,20 @@ class Forward:
         )
 
     def _record_gradient(
-        self, origin: tuple[str, int, int, int], kind: Kind, slot: str, gradient: torch.Tensor, shape: torch.Size
+        self,
+        origin: tuple[str, int, int, tuple[int, ...]],
+        kind: Kind,
+        slot: str,
+        gradient: torch.Tensor,
+        shape: torch.Size,
     ) -> None:
-        name, call, step, batch_size = origin
+        name, call, step, batch_sizes = origin
         if not self.listening or step != self._session.recorder.step:
             return
         if not gradient.is_nested and gradient.shape != shape:
             with internals.unobserved():
                 gradient = gradient.reshape(shape)
-        fingerprint = self.activation(gradient, batch_size)
-        if fingerprint is not None:
-            self._session.emit(kind, name, slot, None, fingerprint, call)
+        self._step.emit(kind, name, slot, None, self.activation(gradient, batch_sizes), call)
 
 
 def _is_not_training(inputs: Tensors) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Callable, NamedTuple, Optional
@@ -135,14 +136,18 @@ def _breadth_first(roots: Iterable[Node], descend: Callable[[Node], bool]) -> It
                 pending.append(following)
 
 
+def nearby(roots: Iterable[Node], descend: Callable[[Node], bool]) -> Iterator[Node]:
+    return itertools.islice(_breadth_first(roots, descend), _LOSS_NODES)
+
+
 def loss_nodes(losses: Iterable[torch.Tensor], model_outputs: set[int]) -> list[Node]:
     """The nodes between the losses and the model's outputs, given by their sequence numbers."""
 
     def descend(node: Node) -> bool:
         return internals.sequence_number(node) not in model_outputs and not hasattr(type(node), "_saved_target")
 
-    nodes = zip(range(_LOSS_NODES), _breadth_first((loss.grad_fn for loss in losses), descend))
-    return [node for _, node in nodes if node.next_functions and internals.sequence_number(node) not in model_outputs]
+    nodes = nearby((loss.grad_fn for loss in losses), descend)
+    return [node for node in nodes if node.next_functions and internals.sequence_number(node) not in model_outputs]
 
 
 def made_since(losses: Iterable[torch.Tensor], first_node: int) -> bool:

@@ -14,7 +14,7 @@ import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import internals, loaders
+from . import internals, loaders, pipelines
 from .guard import notify
 from .observer import Observer
 
@@ -34,6 +34,8 @@ def install() -> None:
     loaders.install()
     for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):
         internals.keep_from_compiler(entry)
+    for function in (pipelines.new_stage_class, _wrap):
+        internals.keep_from_compiler(function, callees_too=True)
 
 
 def watch(name: str, tensor: object) -> None:
@@ -42,7 +44,12 @@ def watch(name: str, tensor: object) -> None:
 
 
 def _before_module(module: torch.nn.Module, args: tuple[object, ...]) -> Any:
-    return None if _is_compiling() else notify(Observer, Observer.before_module, module, args, sys._getframe(1))
+    if _is_compiling():
+        return None
+    # The script may import pipelining long after PyTorch, but before it runs a stage.
+    if (stage := pipelines.new_stage_class()) is not None:
+        _wrap(stage, "perform_reduce_grad", None, Observer.after_stage_reduced)
+    return notify(Observer, Observer.before_module, module, args, sys._getframe(1))
 
 
 def _after_module(module: torch.nn.Module, _args: tuple[object, ...], result: object) -> None:

@@ -1,4 +1,7 @@
-"""Every use of a private PyTorch name, each behind a feature test where releases differ."""
+"""Every use of a private PyTorch name, each behind a feature test where releases differ.
+
+Those of `torch.distributed` are in `sharding` and `pipelines`.
+"""
 
 from __future__ import annotations
 
@@ -173,7 +176,16 @@ def local_part(tensor: Any) -> torch.Tensor | None:
     """What a distributed tensor holds on this rank, or a collective's result, once the user's collective is done."""
     if hasattr(type(tensor), "trigger_wait"):
         return tensor.trigger_wait()  # type: ignore[no-any-return]
-    return getattr(tensor, "_local_tensor", None)
+    local = getattr(tensor, "_local_tensor", None)
+    if local is None and hasattr(type(tensor), "to_local") and hasattr(tensor, "placements"):
+        return tensor.to_local()  # type: ignore[no-any-return]
+    return local
+
+
+def is_plain_block(tensor: torch.Tensor) -> bool:
+    """Whether its elements lie one after another from `data_ptr()` on."""
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    return plain and not is_wrapped(tensor) and tensor.numel() > 0 and tensor.is_contiguous()
 
 
 def allows_tf32(*, in_cudnn: bool) -> bool:

@@ -12,11 +12,13 @@ from typing import Callable, NamedTuple
 import torch
 from torch.nn import Module
 
-from . import internals
+from ..._session import Value
+from . import internals, sharding
+from .cuts import Cut
+from .sharding import Holding
 
 # Attributes through which a wrapper holds the user's module. They are left out of names.
 _WRAPPED = frozenset(("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"))
-_PARALLEL_WRAPPERS = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
 
 # A search of the heap takes about a tenth of a second, so a script that builds modules at every step gets only a few.
 _HEAP_SEARCHES = 32
@@ -26,6 +28,24 @@ class Named(NamedTuple):
     name: str
     tensor: torch.Tensor
     aliases: list[str]  # its other names, if it is tied
+    holding: Holding | None = None  # in a job of several ranks
+
+    @property
+    def values(self) -> torch.Tensor:
+        return self.tensor if self.holding is None else self.holding.tensor
+
+    @property
+    def cut(self) -> Cut | None:
+        return None if self.holding is None else self.holding.cut
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape) if self.cut is None else self.cut.whole
+
+    @property
+    def key(self) -> object:
+        """Several parameters can share one flat tensor."""
+        return id(self.tensor) if self.cut is None else self.name
 
 
 def join(*parts: str) -> str:
@@ -40,7 +60,7 @@ def unwrapped(module: Module) -> Module:
 
 
 def _is_wrapper_edge(parent: Module, key: str) -> bool:
-    return key in _WRAPPED or (key == "module" and isinstance(parent, _PARALLEL_WRAPPERS))
+    return key in _WRAPPED or (key == "module" and sharding.wraps_module(parent))
 
 
 def walk(module: Module, path: str = "") -> list[tuple[str, Module]]:
@@ -70,16 +90,49 @@ class Model:
 
     def __init__(self, root: Module | None, label: str) -> None:
         self._root = None if root is None else weakref.ref(root)
+        self._wrapper: Callable[[], Module | None] = lambda: None
         self.label = label  # what the script calls it
         self.class_name = "" if root is None else type(root).__name__
         self.prefix: str | None = None  # set when it first runs
         self.trained = False  # whether it has run with gradients
+        self.data_group: tuple[int, ...] = ()  # the ranks of a data-parallel wrapper around it
+        self.pipeline_group: tuple[int, ...] = ()
+        self.is_later_stage = False  # it has been given another stage's output
 
     def root(self) -> Module | None:
         return None if self._root is None else self._root()
 
+    def describe(self) -> dict[str, Value]:
+        """A rank can run several stages, and their names alone don't tell whose they are."""
+        return {"@model": self.prefix} if self.prefix else {}
+
     def parameters(self) -> list[Named]:
-        return self._tensors(internals.own_parameters)
+        root = self.root()
+        if root is None or not torch.distributed.is_available() or not torch.distributed.is_initialized():
+            return self._tensors(internals.own_parameters)
+        # A wrapper around the root is not in the tree below it.
+        modules = walk(self._wrapper() or root, self.prefix or "")
+        holdings = sharding.holdings(module for _, module in modules)
+        found: dict[int, Named] = {}
+        for path, module in modules:
+            stand_ins = holdings.get(id(module), {})
+            own = {key: tensor for key, tensor in internals.own_parameters(module).items() if key not in stand_ins}
+            for key, held in (*stand_ins.items(), *own.items()):
+                if held is None or torch.nn.parameter.is_lazy(held):
+                    continue
+                tensor, holding = (
+                    (held.tensor, held) if isinstance(held, Holding) else (held, sharding.holding_of(held))
+                )
+                identity = id(holding) if tensor is holding.tensor and holding.cut is not None else id(tensor)
+                if identity in found:
+                    found[identity].aliases.append(join(path, key))
+                else:
+                    found[identity] = Named(join(path, key), tensor, [], holding)
+        return list(found.values())
+
+    def note_wrapper(self, wrapper: Module) -> None:
+        self._wrapper = weakref.ref(wrapper)
+        self.data_group = sharding.data_group_of_wrapper(wrapper) or self.data_group
 
     def buffers(self) -> list[Named]:
         return self._tensors(internals.own_buffers)
@@ -136,6 +189,9 @@ class Models:
     def place(self, module: Module) -> Place | None:
         return self._places.get(id(module))
 
+    def is_loose(self, tensor: torch.Tensor) -> bool:
+        return tensor in self._loose
+
     def adopt(self, module: Module) -> Place | None:
         """Name a module that is called at top level. One that has no parameters and is in no model gets no place."""
         inner = unwrapped(module)
@@ -148,6 +204,8 @@ class Models:
         place = self.place(inner)
         if place is not None:
             self._register(place.model, module, place.path)
+            if inner is not module and not place.path:
+                place.model.note_wrapper(module)
         return place
 
     def adopt_child(self, module: Module, model: Model) -> Place | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any, Callable
@@ -11,7 +12,7 @@ from torch.optim import Optimizer
 
 from ..._core import Kind, Role
 from ..._session import Session
-from . import backward, internals, update
+from . import backward, internals, pipelines, update
 from .arguments import tensors_in
 from .call import is_running
 from .forward import Forward
@@ -68,6 +69,8 @@ class Observer:
 
     def before_grad(self, args: Sequence[object], kwargs: Mapping[str, object]) -> backward.Pass | None:
         """Only a call that takes the parameters' gradients trains; others compute a penalty or a saliency map."""
+        if pipelines.splits_backward(sys._getframe()):
+            return self._begin_backward(_tensors(_argument(args, kwargs, 0, "outputs")), None, weights_later=True)
         inputs = _tensors(_argument(args, kwargs, 1, "inputs"))
         trains = inputs and all(isinstance(tensor, torch.nn.Parameter) for tensor in inputs)
         # With the graph kept, or beside a real backward, it only takes a gradient to log or to weigh a loss by.
@@ -76,20 +79,24 @@ class Observer:
             return None
         return self._begin_backward(_tensors(_argument(args, kwargs, 0, "outputs")), inputs)
 
-    def _begin_backward(self, losses: list[torch.Tensor], inputs: list[torch.Tensor] | None) -> backward.Pass | None:
+    def _begin_backward(
+        self, losses: list[torch.Tensor], inputs: list[torch.Tensor] | None, weights_later: bool = False
+    ) -> backward.Pass | None:
         # Reentrant checkpointing runs a backward inside the backward, and a compiler runs one on fake tensors.
         if internals.in_backward() or not losses or any(internals.is_wrapped(loss) for loss in losses):
             return None
         if self._step.steering is not None:
             self._step.steering.begin_backward()
-        current, self._scale = backward.Pass(self._scale, inputs), None
-        backward.begin(self._step, self._forward, losses, current)
-        return current
+        current, self._scale = backward.Pass(self._scale, inputs, weights_later=weights_later), None
+        return backward.begin(self._step, self._forward, losses, current)
 
     def after_backward(self, current: backward.Pass | None, _args: object, result: Any) -> None:
         if current is not None:
             gradients = list(result.values()) if isinstance(result, Mapping) else result or ()
             backward.end(self._step, self._forward, current, gradients)
+
+    def after_stage_reduced(self, _token: None, args: Sequence[Any], _result: object) -> None:
+        backward.record_reduced(self._step, args[0].submod)
 
     def enter_optimizer(self, frame: FrameType) -> bool:
         """Says whether this is the outermost step: a subclass or a wrapper can run another inside its own."""

@@ -82,7 +82,7 @@ class Operations:
             attributes["@view"] = True
         for slot, tensor in tensors_in(result):
             self._makers.update(dict.fromkeys(_addresses(tensor)[: 1 if is_view else 2], number))
-            fingerprint = step.fingerprinter.take(tensor, Role.activation, step.batch_size)
+            fingerprint = step.fingerprinter.take(tensor, Role.activation, step.batch_sizes[0])
             if fingerprint is not None:
                 step.session.emit(Kind.operation, name, slot, attributes, fingerprint, self._current_call())
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from traindiff import _core
-from traindiff._adapters.torch import internals
+from traindiff._adapters.torch import cuts, internals
+from traindiff._adapters.torch.cuts import Cut
 
 DTYPE_NAMES: dict[torch.dtype, str] = {
     dtype: name for name, dtype in vars(torch).items() if isinstance(dtype, torch.dtype) and _core.is_known_dtype(name)
@@ -31,13 +32,29 @@ def as_integers(values: torch.Tensor) -> torch.Tensor:
     return values.view(_INTEGERS[values.element_size()])
 
 
+def placed(tensor: torch.Tensor, cut: Cut | None, *, keep_sparse_rows: bool) -> list[Readable]:
+    """The boxes of the whole that the tensor holds. Call it inside `internals.unobserved()`.
+
+    A tensor that does not fit `cut` is taken if it is the whole, as a gradient is before it is scattered.
+    """
+    if cuts.reduction(tensor) not in (None, "sum"):
+        return []
+    given = cut is not None
+    if cut is None and internals.local_part(tensor) is not None:
+        cut = cuts.of_placements(tensor)
+    part = readable(tensor, keep_sparse_rows=keep_sparse_rows and cut is None)
+    if part is None:
+        return []
+    if cut is None or part.values.shape != cut.held:
+        return [] if given and cut is not None and part.values.shape != cut.whole else [part]
+    return [Readable(cut.pick(part.values, box), list(cut.whole), list(box.offset)) for box in cut.boxes]
+
+
 def readable(tensor: torch.Tensor, *, keep_sparse_rows: bool) -> Readable | None:
     """None if there are no values to read. Call it inside `internals.unobserved()`."""
     local = internals.local_part(tensor)
     if local is not None:
-        part = readable(local, keep_sparse_rows=False)
-        offset = _shard_offset(tensor, local)
-        return part if part is None or offset is None else Readable(part.values, list(tensor.shape), offset)
+        return readable(local, keep_sparse_rows=False)
 
     if internals.is_wrapped(tensor) or tensor.is_meta or tensor.is_nested or tensor.dtype not in DTYPE_NAMES:
         return None
@@ -68,23 +85,3 @@ def _has_memory(tensor: torch.Tensor) -> bool:
         return False
     last = first + sum((count - 1) * stride for count, stride in zip(tensor.shape, tensor.stride()))
     return (last + 1) * size <= tensor.untyped_storage().nbytes()
-
-
-def _shard_offset(tensor: Any, local: torch.Tensor) -> list[int] | None:
-    """Where the local tensor starts, if it was cut as `torch.chunk` cuts. Needs no communication."""
-    mesh = getattr(tensor, "device_mesh", None)
-    coordinate = None if mesh is None else mesh.get_coordinate()
-    if mesh is None or coordinate is None:
-        return None
-    shape = list(tensor.shape)
-    offset = [0] * len(shape)
-    for mesh_axis, placement in enumerate(tensor.placements):
-        if type(placement).__name__ == "Shard":  # its subclasses interleave
-            axis = placement.dim
-            chunk = -(-shape[axis] // mesh.size(mesh_axis))
-            start = min(chunk * coordinate[mesh_axis], shape[axis])
-            offset[axis] += start
-            shape[axis] = min(chunk, shape[axis] - start)
-        elif not (placement.is_replicate() or placement.is_partial()):
-            return None
-    return offset if shape == list(local.shape) else None

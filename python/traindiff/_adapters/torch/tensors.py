@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import os
 from collections.abc import Iterable
@@ -9,8 +11,9 @@ from collections.abc import Iterable
 import torch
 
 from traindiff._adapters.torch import internals
+from traindiff._adapters.torch.cuts import Cut, of_placements
 from traindiff._adapters.torch.operators import Operators
-from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers, readable
+from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers, placed
 from traindiff._core import Fingerprint, Role, take_fingerprint
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -30,20 +33,34 @@ class Total:
     def __init__(self) -> None:
         self.hash: int | None = 0
         self._sum_squares = 0.0
+        self._plain_squares = 0.0
+        self._share = 0.0
 
     @property
     def norm(self) -> float:
         return math.sqrt(self._sum_squares)
 
-    def add_fingerprint(self, fingerprint: Fingerprint) -> None:
+    @property
+    def shares(self) -> tuple[float, float]:
+        """The norm of the plain tensors, and this rank's share in that of those whose copies can be counted."""
+        return math.sqrt(self._plain_squares), math.sqrt(self._share)
+
+    def add_fingerprint(self, copies: int, fingerprint: Fingerprint) -> None:
         statistics = fingerprint.statistics
-        self._sum_squares += math.nan if statistics.nans else math.inf if statistics.infs else statistics.sum_squares
+        self._add(copies, math.nan if statistics.nans else math.inf if statistics.infs else statistics.sum_squares)
         if self.hash is not None:
             self.hash = (self.hash + fingerprint.hash) % 2**64
 
-    def add_norm(self, norm: float) -> None:
-        self._sum_squares += norm * norm
+    def add_norm(self, copies: int, norm: float) -> None:
+        self._add(copies, norm * norm)
         self.hash = None
+
+    def _add(self, copies: int, squares: float) -> None:
+        self._sum_squares += squares
+        if copies:
+            self._share += squares / copies
+        else:
+            self._plain_squares += squares
 
 
 class Fingerprinter:
@@ -52,36 +69,40 @@ class Fingerprinter:
     def __init__(self) -> None:
         self._use_kernel = os.environ.get("TRAINDIFF_FINGERPRINT") != "operators"
         self._operators = Operators()
+        self._apart: list[list[Fingerprint]] = []  # the boxes of one tensor, to be added to the first
 
-    def take(self, tensor: torch.Tensor, role: Role, batch_size: int = 0) -> Fingerprint | None:
+    def take(self, tensor: torch.Tensor, role: Role, batch_size: int = 0, cut: Cut | None = None) -> Fingerprint | None:
         """None for a tensor whose values can't be read."""
-        dtype = _exportable_dtype(tensor) if self._use_kernel else None
+        dtype = _exportable_dtype(tensor) if self._use_kernel and cut is None else None
         if dtype is not None:
             return take_fingerprint(internals.to_capsule(tensor), dtype, role, batch_size)
         with internals.unobserved():
-            part = readable(tensor, keep_sparse_rows=self._use_kernel)
-            if part is None:
-                return None
-            if self._use_kernel and part.values.is_cpu:
-                return _take_on_host(part, role, batch_size)
-            return self._operators.take(part, role, batch_size)
+            boxes = [
+                _take_on_host(part, role, batch_size)
+                if self._on_host(part)
+                else self._operators.take(part, role, batch_size)
+                for part in placed(tensor, cut, keep_sparse_rows=self._use_kernel)
+            ]
+        if len(boxes) > 1:
+            self._apart.append(boxes)
+        return boxes[0] if boxes else None
 
-    def total(self, tensors: Iterable[torch.Tensor]) -> Total:
+    def total(self, tensors: Iterable[torch.Tensor], cuts: Iterable[Cut | None] | None = None) -> Total:
         """Tensors whose values can't be read are left out."""
         total = Total()
-        for tensor in tensors:
-            dtype = _exportable_dtype(tensor) if self._use_kernel else None
+        for tensor, cut in zip(tensors, itertools.repeat(None) if cuts is None else cuts):
+            dtype = _exportable_dtype(tensor) if self._use_kernel and cut is None else None
             if dtype is not None:
-                total.add_fingerprint(take_fingerprint(internals.to_capsule(tensor), dtype, Role.parameter))
+                total.add_fingerprint(0, take_fingerprint(internals.to_capsule(tensor), dtype, Role.parameter))
                 continue
             with internals.unobserved():
-                part = readable(tensor, keep_sparse_rows=self._use_kernel)
-                if part is None:
-                    continue
-                if self._use_kernel and part.values.is_cpu:
-                    total.add_fingerprint(_take_on_host(part, Role.parameter, 0))
-                else:
-                    self._operators.norm(part.values, total.add_norm)
+                known = cut or of_placements(tensor)
+                copies = 0 if known is None else known.copies
+                for part in placed(tensor, cut, keep_sparse_rows=self._use_kernel):
+                    if self._on_host(part):
+                        total.add_fingerprint(copies, _take_on_host(part, Role.parameter, 0))
+                    else:
+                        self._operators.norm(part.values, functools.partial(total.add_norm, copies))
         return total
 
     def settle(self) -> None:
@@ -89,6 +110,13 @@ class Fingerprinter:
         if self._operators.busy:
             with internals.unobserved():
                 self._operators.settle()
+        apart, self._apart = self._apart, []
+        for first, *others in apart:
+            for other in others:
+                first.add_box(other)
+
+    def _on_host(self, part: Readable) -> bool:
+        return self._use_kernel and part.values.is_cpu
 
 
 def _exportable_dtype(tensor: torch.Tensor) -> str | None:

@@ -1,0 +1,134 @@
+"""Where the values that one rank holds lie in the whole tensor. All of it is arithmetic: nothing communicates."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+_Runs = list[tuple[int, int]]  # the start and length of stretches of one axis, in the order in which they are held
+
+
+class Box(NamedTuple):
+    offset: tuple[int, ...]  # in the whole
+    shape: tuple[int, ...]
+    corner: tuple[int, ...]  # in the local tensor; one number if that is flat
+
+
+class Cut(NamedTuple):
+    whole: tuple[int, ...]
+    held: tuple[int, ...]  # the shape of the local tensor
+    boxes: tuple[Box, ...]  # at least one, which may be empty
+    copies: int = 1  # how many ranks hold the same boxes
+
+    def pick(self, local: torch.Tensor, box: Box) -> torch.Tensor:
+        if len(box.corner) != len(box.shape):
+            return local.narrow(0, box.corner[0], math.prod(box.shape)).view(box.shape)
+        return local[tuple(slice(start, start + size) for start, size in zip(box.corner, box.shape))]
+
+
+def of_range(whole: Sequence[int], start: int, count: int, held: int, at: int, copies: int = 1) -> Cut:
+    """`count` elements of the flattened whole from `start` on, which lie from `at` on in a flat tensor of `held`."""
+    whole = tuple(whole)
+    boxes = []
+    for offset, shape in _range_boxes(whole, start, start + count):
+        boxes.append(Box(offset, shape, (at,)))
+        at += math.prod(shape)
+    nothing = (0,) * len(whole)
+    return Cut(whole, (held,), tuple(boxes) or (Box(nothing, nothing, (0,)),), copies)
+
+
+def _range_boxes(shape: tuple[int, ...], start: int, end: int) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """The rest of one row, whole rows, and the start of another; a part of a row is again such a range."""
+    if start >= end:
+        return
+    if not shape:
+        yield (), ()
+        return
+    row = math.prod(shape[1:])
+    while start < end:
+        index, within = divmod(start, row)
+        if within == 0 and end - start >= row:
+            rows = (end - start) // row
+            yield (index, *[0] * (len(shape) - 1)), (rows, *shape[1:])
+            start += rows * row
+            continue
+        stop = min(end - index * row, row)
+        yield from (((index, *offset), (1, *size)) for offset, size in _range_boxes(shape[1:], within, stop))
+        start = index * row + stop
+
+
+def of_slice(held: Sequence[int], axis: int, index: int, slices: int, stride: int = 1) -> Cut:
+    """One of several equal slices. With a stride, the whole is that many blocks, and each is sliced by itself."""
+    whole = [*held[:axis], held[axis] * slices, *held[axis + 1 :]]
+    runs = [[(0, size)] for size in whole]
+    runs[axis] = _strided(runs[axis], index, slices, stride)
+    return _of_runs(whole, runs, 1)
+
+
+def of_placements(tensor: Any) -> Cut | None:
+    """For a distributed tensor of any class with a global `shape`, `placements` and a `device_mesh`."""
+    mesh = getattr(tensor, "device_mesh", None)
+    coordinate = None if mesh is None else mesh.get_coordinate()
+    if mesh is None or coordinate is None:
+        return None
+    sizes = [mesh.size(mesh_axis) for mesh_axis in range(len(coordinate))]
+    whole = tuple(tensor.shape)
+    shards: list[list[tuple[int, int, int]]] = [[] for _ in whole]
+    copies = 1
+    for placement, index, size in zip(tensor.placements, coordinate, sizes):
+        if hasattr(placement, "dim"):
+            shards[placement.dim].append((index, size, int(getattr(placement, "split_factor", 1))))
+        else:
+            copies *= size
+    return _of_runs(whole, [_axis_runs(size, cuts) for size, cuts in zip(whole, shards)], copies)
+
+
+def reduction(tensor: Any) -> str | None:
+    """How the ranks' values are yet to be combined: "sum", another word, or None if they are final."""
+    for placement in getattr(tensor, "placements", ()):
+        kinds = [each.__name__ for each in type(placement).__mro__]
+        if "Partial" in kinds:  # its subclasses hold values that are still to be masked, or raised to a power
+            return str(getattr(placement, "reduce_op", "sum")) if kinds[0] == "Partial" else kinds[0]
+    return None
+
+
+def _axis_runs(size: int, shards: list[tuple[int, int, int]]) -> _Runs:
+    runs = [(0, size)]
+    if shards and shards[0][2] > 1 and shards[0][2] == math.prod(count for _, count, _ in shards[1:]):
+        # The stride only says that the later mesh axes cut first, which matters where the shards are uneven.
+        shards = [*shards[1:], (*shards[0][:2], 1)]
+    for index, count, stride in shards:
+        runs = _strided(runs, index, count, stride)
+    return runs
+
+
+def _strided(runs: _Runs, index: int, count: int, stride: int) -> _Runs:
+    return [run for block in range(stride) for run in _chunk(_chunk(runs, block, stride), index, count)]
+
+
+def _chunk(runs: _Runs, index: int, count: int) -> _Runs:
+    """As `torch.chunk` cuts: all as long as the first, until nothing is left."""
+    size = -(-sum(length for _, length in runs) // count)
+    found = []
+    passed = 0
+    for start, length in runs:
+        low, high = max(index * size - passed, 0), min((index + 1) * size - passed, length)
+        if low < high:
+            found.append((start + low, high - low))
+        passed += length
+    return found
+
+
+def _of_runs(whole: Sequence[int], runs: list[_Runs], copies: int) -> Cut:
+    axes = []
+    for axis in runs:
+        corners = itertools.accumulate((length for _, length in axis), initial=0)
+        axes.append([(start, length, corner) for (start, length), corner in zip(axis, corners)] or [(0, 0, 0)])
+    boxes = tuple(
+        Box(*(tuple(run[part] for run in choice) for part in range(3))) for choice in itertools.product(*axes)
+    )
+    return Cut(tuple(whole), tuple(sum(length for _, length in axis) for axis in runs), boxes, copies)

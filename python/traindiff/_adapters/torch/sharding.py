@@ -1,0 +1,219 @@
+"""How the libraries that shard a model keep its parameters. Their private names are all here, and only read.
+
+PyTorch's FSDP and FSDP2, hyper-parallel, Megatron Core and DeepSpeed are known by their attributes, never imported.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import Module
+
+from . import cuts, internals
+from .cuts import Cut
+
+# A mesh computes its ranks anew each time that it is asked.
+_ranks_by_mesh: dict[int, tuple[int, ...]] = {}
+
+
+class Holding(NamedTuple):
+    """The tensor in which this rank keeps its part of a parameter."""
+
+    tensor: torch.Tensor
+    cut: Cut | None = None  # None: the tensor is whole, or says itself where it lies
+    mesh: int | None = None  # the lowest of the ranks that make up the whole
+    data_group: tuple[int, ...] = ()  # the ranks that a wrapper takes to have other samples
+
+
+def is_distributed() -> bool:
+    return (
+        torch.distributed.is_available()
+        and torch.distributed.is_initialized()
+        and torch.distributed.get_world_size() > 1
+    )
+
+
+def wraps_module(module: Module) -> bool:
+    """Whether it only wraps its child `module`."""
+    if isinstance(module, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
+        return True
+    return any(
+        kind.__name__ in ("DistributedDataParallel", "_BaseDataParallel", "Float16Module", "DeepSpeedEngine")
+        for kind in type(module).__mro__
+    )
+
+
+def data_group_of_wrapper(module: Module) -> tuple[int, ...]:
+    attributes = vars(module)
+    groups = (attributes.get(name) for name in ("process_group", "dp_group", "data_parallel_group"))
+    return ranks_of(next((group for group in groups if group is not None), None)) if wraps_module(module) else ()
+
+
+def ranks_of(group: object) -> tuple[int, ...]:
+    return tuple(process_groups().get(group, ()))
+
+
+def process_groups() -> dict[object, dict[int, int]]:
+    """Those that this process is in: for each, its members' places in it by their global ranks."""
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    return {} if c10d is None else c10d._world.pg_group_ranks  # type: ignore[no-any-return]
+
+
+def holdings(modules: Iterable[Module]) -> dict[int, dict[str, Holding | None]]:
+    """By a module's id, what stands in for its parameters. None hides an entry that is no parameter of the model."""
+    found: dict[int, dict[str, Holding | None]] = {}
+    for module in modules:
+        for owner, name, holding in (*_of_flat_parameter(module), *_of_fully_shard(module)):
+            found.setdefault(id(owner), {})[name] = holding
+    return found
+
+
+def holding_of(parameter: Any) -> Holding:
+    if hasattr(type(parameter), "placements"):
+        return Holding(parameter, mesh=min(_mesh_ranks(parameter.device_mesh), default=None))
+    partition = getattr(parameter, "ds_tensor", None)
+    if partition is None:
+        return Holding(parameter)
+    ranks = ranks_of(parameter.ds_process_group or torch.distributed.group.WORLD)
+    return Holding(partition, _partition_cut(parameter, partition.numel(), 0), min(ranks, default=None), ranks)
+
+
+def _mesh_ranks(mesh: Any) -> tuple[int, ...]:
+    if mesh is None:
+        return ()
+    if id(mesh) not in _ranks_by_mesh:
+        with internals.unobserved():
+            ranks = getattr(mesh, "mesh", None)
+            _ranks_by_mesh[id(mesh)] = (
+                tuple(sorted(ranks.flatten().tolist())) if isinstance(ranks, torch.Tensor) else ()
+            )
+        weakref.finalize(mesh, _ranks_by_mesh.pop, id(mesh))
+    return _ranks_by_mesh[id(mesh)]
+
+
+_Found = Iterator[tuple[Module, str, "Holding | None"]]
+
+
+def _of_flat_parameter(wrapper: Module) -> _Found:
+    """FSDP keeps a range of all its parameters, flattened and joined."""
+    handle = vars(wrapper).get("_handle")
+    flat = getattr(handle, "flat_param", None)
+    if flat is None or not hasattr(flat, "_shard_param_infos"):
+        return
+    state: Any = wrapper
+    shards = ranks_of(state.process_group) if state._handle.uses_sharded_strategy else ()
+    across = ranks_of(getattr(state, "_inter_node_pg", None))
+    # With both, the lowest rank of all is not known here, but it is this far below that of the shards.
+    data_group = ranks_of(state.process_group)
+    if across and data_group:
+        data_group = tuple(
+            sorted(rank + other - torch.distributed.get_rank() for rank in data_group for other in across)
+        )
+    copies = len(data_group) // max(len(shards), 1)
+    yield state._fsdp_wrapped_module, "_flat_param", None
+    held: dict[tuple[int, str], Holding] = {}
+    for index, (info, shape, part) in enumerate(zip(flat._param_infos, flat._shapes, flat._shard_param_infos)):
+        start, count = (part.intra_param_start_idx, part.numel_in_shard) if part.in_shard else (0, 0)
+        if flat._params is None:
+            tensor, size, at = flat, flat._sharded_size.numel(), part.offset_in_shard or 0
+        else:
+            tensor, size, at = flat._params[index], count, 0
+        cut = cuts.of_range(shape, start, count, size, at, max(copies, 1))
+        holding = held[id(info.module), info.param_name] = Holding(tensor, cut, min(shards, default=None), data_group)
+        yield info.module, info.param_name, holding
+    for info in flat._shared_param_infos:
+        yield info.module, info.param_name, held[id(info.prim_module), info.prim_param_name]
+
+
+def _of_fully_shard(module: Module) -> _Found:
+    """While it computes, `fully_shard` puts a whole parameter in the place of the shard that is trained."""
+    for managed, data_mesh in _managed_parameters(module):
+        info = managed._module_info
+        current = internals.own_parameters(info.module).get(info.param_name)
+        is_shard = getattr(getattr(managed, "sharded_state", None), "name", "") == "SHARDED"
+        tensor = current if is_shard and current is not None else managed.sharded_param
+        holding = holding_of(tensor)._replace(data_group=_mesh_ranks(data_mesh))
+        yield info.module, info.param_name, holding
+        for owner, name in zip(getattr(info, "shared_modules", ()), getattr(info, "shared_param_names", ())):
+            yield owner, name, holding
+
+
+def _managed_parameters(module: Any) -> list[tuple[Any, Any]]:
+    if hasattr(type(module), "_get_fsdp_state"):
+        state = module._get_fsdp_state()
+        groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+        return [(each, group.mesh_info.mesh) for group in groups if group is not None for each in group.fsdp_params]
+    state = getattr(vars(module).get("hsdp_scheduler"), "hsdp_state", None)
+    managed = [each for each in getattr(state, "hsdp_params", ()) if hasattr(each, "sharded_param")]
+    return [(each, getattr(getattr(each, "mesh_info", None), "mesh", None)) for each in managed]
+
+
+def gradient(tensor: torch.Tensor, *, at_optimizer: bool = False) -> torch.Tensor | None:
+    """Megatron and hyper-parallel accumulate in `main_grad`, and may hand the optimizer a copy as `grad`."""
+    main = getattr(tensor, "main_grad", None)
+    own = tensor.grad
+    return own if not isinstance(main, torch.Tensor) or (at_optimizer and own is not None) else main
+
+
+def declared_slicing(parameter: torch.Tensor) -> tuple[int, int] | None:
+    """The axis and the stride by which Megatron has sliced it."""
+    if getattr(parameter, "tensor_model_parallel", False) is not True:
+        return None
+    axis, stride = getattr(parameter, "partition_dim", -1), getattr(parameter, "partition_stride", 1)
+    return (axis, stride) if 0 <= axis < parameter.dim() and stride > 0 else None
+
+
+def stepped_parts(parameters: Sequence[torch.Tensor], stepped: Sequence[torch.Tensor]) -> list[Holding | None]:
+    """Where an optimizer that was given other tensors than the model's has each parameter, or a range of it."""
+    views: dict[int, list[torch.Tensor]] = {}
+    for tensor in stepped:
+        if tensor.dim() == 1 and internals.is_plain_block(tensor):
+            views.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
+    return [_master_of(parameter) or _view_of(parameter, views) for parameter in parameters]
+
+
+def _master_of(parameter: Any) -> Holding | None:
+    master = getattr(parameter, "main_param", None)
+    if isinstance(master, torch.Tensor) and master.shape == parameter.shape:
+        return Holding(master)
+    if (mapping := getattr(parameter, "_hp_mapping", None)) is not None:
+        source, place = mapping.lp_fragment_address, mapping.hp_fragment_address
+        flat = internals.view_base(mapping.hp_fragment)
+        if flat is not None:
+            return Holding(flat, cuts.of_range(parameter.shape, source.start, source.numel, flat.numel(), place.start))
+    if (zero := getattr(parameter, "_z3_optimizer", None)) is not None:
+        position = zero.grad_position.get(zero.get_param_id(parameter))
+        if position is not None:
+            flat = zero.fp32_partitioned_groups_flat[position[0]]
+            return Holding(flat, _partition_cut(parameter, flat.numel(), position[1]))
+    return None
+
+
+def _partition_cut(parameter: Any, held: int, at: int) -> Cut:
+    """ZeRO-3 pads each flattened parameter until every rank can have as much of it."""
+    size = parameter.ds_tensor.ds_numel
+    start = size * torch.distributed.get_rank(parameter.ds_process_group)
+    return cuts.of_range(parameter.ds_shape, start, max(min(size, math.prod(parameter.ds_shape) - start), 0), held, at)
+
+
+def _view_of(parameter: torch.Tensor, views: dict[int, list[torch.Tensor]]) -> Holding | None:
+    if not views or not internals.is_plain_block(parameter):
+        return None
+    for flat in views.get(parameter.untyped_storage().data_ptr(), ()):
+        at = (parameter.data_ptr() - flat.data_ptr()) // flat.element_size()
+        start, end = max(-at, 0), min(parameter.numel(), flat.numel() - at)
+        if start < end and flat.dtype == parameter.dtype:
+            return Holding(flat, cuts.of_range(parameter.shape, start, end - start, flat.numel(), max(at, 0)))
+    return None
+
+
+def local_optimizer(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
+    """ZeroRedundancyOptimizer lists every parameter, and keeps a plain optimizer for those that this rank updates."""
+    inner = vars(optimizer).get("optim")
+    is_zero = any(kind.__name__ == "ZeroRedundancyOptimizer" for kind in type(optimizer).__mro__)
+    return inner if is_zero and isinstance(inner, torch.optim.Optimizer) else optimizer

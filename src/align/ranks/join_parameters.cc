@@ -1,0 +1,225 @@
+#include "align/ranks/join_parameters.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "align/ranks/slices.h"
+#include "align/ranks/tensors.h"
+#include "fingerprint/algebra.h"
+
+namespace traindiff::ranks {
+namespace {
+
+using Form = Arrangement::Form;
+using States = std::map<std::string_view, const Event*> Parameter::*;
+
+// `of_piece` gives one piece's fingerprint. The probes stay the first piece's, since an optimizer's state has those.
+template <typename OfPiece>
+std::optional<Fingerprint> join_pieces(const Spread& spread, const Arrangement& arrangement, OfPiece of_piece) {
+  std::optional<Fingerprint> joined = of_piece(spread.pieces.front());
+  if (arrangement.form != Form::slices) return joined;
+  for (const std::vector<Holder>& piece : spread.pieces | std::views::drop(1)) {
+    const std::optional<Fingerprint> next = of_piece(piece);
+    if (!joined || !next || joined->shard || next->shard) return std::nullopt;
+    add_piece(*joined, *next);
+  }
+  if (joined && !joined->shard) joined->shape = arrangement.whole;
+  return joined;
+}
+
+// With a rank missing, a term may be. The sum is then marked as a shard, which nothing is compared with.
+std::optional<Fingerprint> sum_of(const Tensors& terms, bool lacks_ranks) {
+  std::optional<Fingerprint> sum = join(terms, Unequal::terms);
+  if (sum && lacks_ranks) sum->shard = Shard{Shape(sum->shape.size()), sum->shape};
+  return sum;
+}
+
+std::optional<Fingerprint> join_event(const Spread& spread, const Arrangement& arrangement, EventOf member,
+                                      bool lacks_ranks = false) {
+  std::optional<Fingerprint> loose = join_pieces(spread, arrangement, [&](const std::vector<Holder>& holders) {
+    Tensors tensors;
+    bool partial = false;
+    for (const Holder& holder : holders) {
+      const Event* event = holder.parameter->*member;
+      if (event == nullptr || !event->tensor) continue;
+      tensors.push_back(&*event->tensor);
+      partial |= event->attributes.contains("@partial");
+    }
+    return partial ? sum_of(tensors, lacks_ranks) : join(tensors, Unequal::first);
+  });
+  if (!loose || arrangement.slicing.empty()) return loose;
+  std::vector<Holder> firsts;
+  for (const std::vector<Holder>& piece : spread.pieces) {
+    const auto has_it =
+        std::ranges::find_if(piece, [&](const Holder& holder) { return holder.parameter->*member != nullptr; });
+    firsts.push_back(has_it == piece.end() ? piece.front() : *has_it);
+  }
+  std::optional<Fingerprint> placed = join_slices(firsts, member, arrangement.slicing);
+  if (!placed) return loose;
+  placed->probes = loose->probes;
+  return placed;
+}
+
+// The mean over ranks that have yet to reduce it.
+std::optional<Fingerprint> join_untreated(const Spread& spread, const Arrangement& arrangement, bool lacks_ranks) {
+  return join_pieces(spread, arrangement, [&](const std::vector<Holder>& holders) -> std::optional<Fingerprint> {
+    Tensors tensors;
+    for (const Holder& holder : holders) {
+      if (const Fingerprint* gradient = holder.parameter->gradient()) tensors.push_back(gradient);
+    }
+    const std::optional<Fingerprint> sum = sum_of(tensors, lacks_ranks);
+    return sum ? std::optional(scaled(*sum, 1.0 / sum->terms)) : std::nullopt;
+  });
+}
+
+const Holder* first_updater(const Spread& spread) {
+  const std::vector<Holder>& holders = spread.pieces.front();
+  const auto found =
+      std::ranges::find_if(holders, [](const Holder& holder) { return holder.parameter->applied != nullptr; });
+  return found == holders.end() ? nullptr : &*found;
+}
+
+void add_states(const Spread& spread, Kind kind, States states, std::vector<Event>& out) {
+  std::map<std::string_view, std::vector<const Event*>> entries;
+  for (const Holder& holder : spread.pieces.front()) {
+    for (const auto& [key, event] : holder.parameter->*states) entries[key].push_back(event);
+  }
+  for (const auto& [key, events] : entries) {
+    Tensors tensors;
+    for (const Event* event : events) {
+      if (event->tensor) tensors.push_back(&*event->tensor);
+    }
+    const Unequal unequal = events.front()->attributes.contains("@partial") ? Unequal::terms : Unequal::first;
+    out.push_back({.kind = kind,
+                   .name = spread.name,
+                   .slot = std::string(key),
+                   .attributes = events.front()->attributes,
+                   .tensor = join(tensors, unequal)});
+  }
+}
+
+std::string optimizer_label(const Rank& rank, const Event& group) {
+  return fmt::format("{}:{}", rank.number, group.name);
+}
+
+}  // namespace
+
+std::vector<const Family*> spread_parameters(const std::vector<Family>& families, const Arrangements& arrangements,
+                                             Ranks& ranks) {
+  std::vector<const Family*> sources;
+  for (const Family& family : families) {
+    const Arrangement& arrangement = arrangements.of(family);
+    std::vector<std::vector<Holder>> pieces(arrangement.count);
+    for (const Member& member : family.members) {
+      std::vector<Holder>& piece = pieces[arrangement.place(member)];
+      piece.insert(piece.end(), member.holders.begin(), member.holders.end());
+    }
+    std::erase_if(pieces, [](const std::vector<Holder>& piece) { return piece.empty(); });
+    if (arrangement.form != Form::separate) {
+      ranks.parameters.push_back({family.name, std::move(pieces)});
+    } else {
+      for (std::vector<Holder>& piece : pieces) {
+        ranks.parameters.push_back(
+            {arrangements.with_place(family.name, piece.front().rank->number), {std::move(piece)}});
+      }
+    }
+    sources.resize(ranks.parameters.size(), &family);
+  }
+  for (size_t place = 0; place < ranks.parameters.size(); ++place)
+    ranks.places.emplace(ranks.parameters[place].name, place);
+  return sources;
+}
+
+void ParameterJoiner::add_weights(const Ranks& ranks, const std::vector<const Family*>& families,
+                                  const Arrangements& arrangements, std::vector<Event>& out) {
+  if (!families.empty()) leaders_.clear();
+  for (size_t place = 0; place < families.size(); ++place) {
+    const Spread& spread = ranks.parameters[place];
+    const Arrangement& arrangement = arrangements.of(*families[place]);
+    const Event& first = *spread.pieces.front().front().parameter->start;
+    Event weight{.kind = Kind::weight, .name = spread.name, .attributes = first.attributes};
+    weight.tensor = join_event(spread, arrangement, &Parameter::start).value_or(*first.tensor);
+    weight.attributes["@aliases"] = fmt::format("{}", fmt::join(families[place]->aliases, " "));
+    if (arrangement.form == Form::slices) weight.attributes["@slices"] = static_cast<int64_t>(arrangement.count);
+    if (!arrangement.order.empty()) weight.attributes["@order"] = arrangement.order;
+    out.push_back(std::move(weight));
+    if (const Holder* updater = first_updater(spread)) leaders_.insert(updater->rank->number);
+  }
+}
+
+void ParameterJoiner::add_update(const Ranks& ranks, const std::vector<const Family*>& families,
+                                 const Arrangements& arrangements, std::vector<Event>& out) {
+  std::vector<Event> update;
+  for (const Rank& rank : ranks.all) {
+    for (const Event* group : rank.step.all(Kind::optimizer)) {
+      if (!leaders_.contains(rank.number) && !(leaders_.empty() && &rank == &ranks.all.front())) break;
+      update.emplace_back(*group).name = optimizer_label(rank, *group);
+    }
+  }
+  const double loss_scale =
+      std::ranges::max(ranks.all | std::views::transform([](const Rank& rank) { return rank.step.loss_scale; }));
+  for (size_t place = 0; place < families.size(); ++place) {
+    const Spread& spread = ranks.parameters[place];
+    const Arrangement& arrangement = arrangements.of(*families[place]);
+    std::optional<Fingerprint> used = join_untreated(spread, arrangement, !ranks.missing.empty());
+    // An optimizer's own copy of the weights takes no part in the backward pass.
+    const bool is_copy = !used && within_stage(spread.name).starts_with("parameters.");
+    if (used) out.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "untreated", .tensor = used});
+    if (const Holder* updater = first_updater(spread)) {
+      const Parameter& own = *updater->parameter;
+      const std::optional<Fingerprint> applied =
+          join_event(spread, arrangement, &Parameter::applied, !ranks.missing.empty());
+      used = applied ? std::optional(scaled(*applied, loss_scale / own.applied_scale())) : std::nullopt;
+      update.push_back({.kind = Kind::applied_gradient,
+                        .name = spread.name,
+                        .slot = optimizer_label(*updater->rank, *own.group) + "/" + own.group->slot,
+                        .tensor = applied});
+      add_states(spread, Kind::state, &Parameter::state, update);
+      add_states(spread, Kind::updated_state, &Parameter::updated_state, update);
+    }
+    if (used && !is_copy)
+      out.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "after", .tensor = std::move(used)});
+    if (auto updated = join_event(spread, arrangement, &Parameter::update)) {
+      update.push_back({.kind = Kind::updated_weight, .name = spread.name, .tensor = std::move(updated)});
+    }
+  }
+  std::ranges::move(update, std::back_inserter(out));
+}
+
+void ParameterJoiner::add_buffers(const Ranks& ranks, const Naming& naming, Kind kind, std::vector<Event>& out) {
+  std::map<std::pair<const Rank*, std::string>, int> stages;
+  for (const Pass& pass : ranks.passes) stages.try_emplace({pass.rank, pass.model}, pass.stage);
+  std::vector<std::string> order;
+  std::map<std::string, std::vector<const Parameter*>> buffers;
+  for (const Rank& rank : ranks.all) {
+    for (const Parameter& buffer : rank.step.buffers) {
+      const std::string model = text(buffer.start->attributes, "@model").value_or("");
+      const auto stage = stages.find({&rank, model});
+      if (stage != stages.end() && stage->second < 0) continue;
+      const std::string name = naming.name(rank.number, model, stage == stages.end() ? 0 : stage->second, buffer.name);
+      const RankList users = ranks.holding(owner_of(name));
+      if (!std::ranges::binary_search(users, rank.number)) continue;
+      if (buffers[name].empty()) order.push_back(name);
+      buffers[name].push_back(&buffer);
+    }
+  }
+  for (const std::string& name : order) {
+    Tensors tensors;
+    for (const Parameter* buffer : buffers[name]) {
+      if (const Fingerprint* tensor = kind == Kind::buffer ? &buffer->weight() : buffer->updated)
+        tensors.push_back(tensor);
+    }
+    // Such as a rank's part of a table of positions, or the numbers of its experts.
+    const auto differs = [&](const Fingerprint* tensor) {
+      return !tensor->shard && !are_copies(*tensor, *tensors.front());
+    };
+    if (own_buffers_.try_emplace(name, std::ranges::any_of(tensors, differs)).first->second) continue;
+    if (auto tensor = join(tensors, Unequal::first))
+      out.push_back({.kind = kind, .name = name, .tensor = std::move(tensor)});
+  }
+}
+
+}  // namespace traindiff::ranks

@@ -1,0 +1,24 @@
+// How a job's recording ended, and which ranks it lacks. That can take away an all-clear, but never a finding.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "align/job.h"
+#include "diagnose/report.h"
+
+namespace traindiff {
+
+// A note that says why the verdict is `inconclusive`, and what to do.
+Finding reason(std::string summary, std::string fix);
+
+// Puts `why` first, and takes an all-clear away.
+void doubt(Report& report, const Finding& why);
+
+// Of a job that has been drained: missing ranks, and files that are cut, damaged or unclosed.
+std::vector<Finding> gaps_in(const Job& job, const std::string& name);
+
+// process.failed, if a rank ended with an exception.
+std::optional<Finding> failure_in(const Job& job, const std::string& name);
+
+}  // namespace traindiff

@@ -1,0 +1,110 @@
+// The gradient that each rank's optimizer got, against those of the ranks that hold the same parameter.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "diagnose/noise.h"
+#include "diagnose/ranks/rank_rules.h"
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+using ranks::Holder;
+
+// A gradient this much smaller than the model's typical one is what is left of cancelling terms.
+constexpr double kSmallGradient = 0.01;
+
+// A sum that the framework knows to be pending is reduced inside the optimizer.
+const Fingerprint* final_gradient(const Parameter& parameter) {
+  return parameter.applied != nullptr && !parameter.applied->attributes.contains("@partial")
+             ? parameter.applied_gradient()
+             : nullptr;
+}
+
+double typical_size(const IndexedStep& step) {
+  double squares = 0;
+  double count = 0;
+  for (const Parameter& parameter : step.parameters) {
+    if (parameter.applied_gradient() == nullptr) continue;
+    squares += parameter.applied_gradient()->statistics.sum_squares;
+    count += static_cast<double>(parameter.applied_gradient()->statistics.count);
+  }
+  return count > 0 ? std::sqrt(squares / count) : 0;
+}
+
+std::optional<Finding> find_absent(const ranks::Spread& spread) {
+  std::vector<Holder> all;
+  std::vector<Holder> lacking;
+  bool any = false;
+  for (const Holder& holder : spread.pieces | std::views::join) {
+    const Parameter& own = *holder.parameter;
+    if (own.applied == nullptr || own.weight().statistics.count == 0) continue;
+    all.push_back(holder);
+    if (own.applied_gradient() == nullptr) lacking.push_back(holder);
+    any |= own.applied_gradient() != nullptr && !is_zero(*own.applied_gradient());
+  }
+  if (lacking.empty() || !any) return std::nullopt;
+  const bool sharded = spread.pieces.size() > 1 || lacking.front().parameter->weight().shard;
+  return Finding{.cause = sharded ? "grad.missing" : "grad.unsynced",
+                 .phase = Phase::backward,
+                 .where = spread.name,
+                 .ranks = ranks::ranks_of(sharded ? lacking : all),
+                 .summary = fmt::format("Rank {}'s optimizer gets no gradient for its {}, and another rank's does.",
+                                        lacking.front().rank->number, sharded ? "shard" : "copy"),
+                 .fix = sharded ? "check that every rank attaches its part of the reduced gradient."
+                                : "reduce it on every rank, with zeros where a rank has none, and keep the result."};
+}
+
+std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical) {
+  std::optional<Finding> found;
+  for (const std::vector<Holder>& holders : copies_of(spread, final_gradient)) {
+    const Fingerprint& first = *holders.front().parameter->applied_gradient();
+    for (const Holder& holder : holders) {
+      const Gap gap = measure(first, *holder.parameter->applied_gradient());
+      const Incoming rounding{.gain = kBackwardGain};
+      const double share = std::min(1.0, gap.rms() / (kSmallGradient * typical));
+      if (!(gap.error * share > tolerance(rounding, gap))) continue;
+      if (!found) {
+        found = {.cause = "grad.unsynced",
+                 .phase = Phase::backward,
+                 .where = spread.name,
+                 .evidence = {{"error", gap.error}}};
+        const std::string pair =
+            fmt::format("Ranks {} and {} hold copies of it", holders.front().rank->number, holder.rank->number);
+        const bool tied = holder.stage != holders.front().stage;
+        found->summary = fmt::format("{}{}, and their optimizers get gradients that differ by {}, so the copies part.",
+                                     pair, tied ? " in two stages" : "", rough(gap.error));
+        found->fix =
+            tied ? "all-reduce the two stages' gradients of the tied weight before the update."
+                 : "reduce its gradient over all the ranks that hold it. Look for a parameter that the wrapper ignores "
+                   "or got after wrapping, a call that goes round the wrapper, or synchronisation that is left off.";
+        if (gap.count > kFewValues && gap.norm_a > 0 && gap.norm_b > 0 && is_pure_factor(gap, rounding)) {
+          found->cause = "grad.scale";
+          found->summary = fmt::format("{}, and the second's optimizer gets {} times the first's gradient.", pair,
+                                       precise(1 + gap.scale));
+          found->evidence.emplace("factor", 1 + gap.scale);
+          found->fix = "scale and clip the gradients by the same number on every rank.";
+        }
+      }
+      ranks::unite(found->ranks, ranks::ranks_of(holders));
+      break;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+void judge_copies(const IndexedStep& step, std::vector<Finding>& findings) {
+  const double typical = typical_size(step);
+  for (const ranks::Spread& spread : step.ranks->parameters) {
+    std::optional<Finding> finding = find_absent(spread);
+    if (!finding) finding = find_unequal(spread, typical);
+    if (finding) add_place(findings, std::move(*finding));
+  }
+}
+
+}  // namespace traindiff

@@ -1,0 +1,55 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "diagnose/optimizer/declared.h"
+#include "diagnose/optimizer/settings.h"
+#include "diagnose/ranks/rank_rules.h"
+
+namespace traindiff {
+namespace {
+
+std::string label(const Event& group) { return group.name + "/" + group.slot; }
+
+}  // namespace
+
+void RankSettingsRule::judge(const IndexedStep& step, std::vector<Finding>& findings) {
+  if (step.step().detailed) links_.clear();
+  for (const ranks::Spread& spread : step.ranks->parameters) {
+    std::optional<Group> first;
+    for (const ranks::Holder& holder : spread.pieces | std::views::join) {
+      if (holder.parameter->group == nullptr) continue;
+      Group own{holder.rank->number, label(*holder.parameter->group)};
+      if (first) links_.try_emplace({*first, own}, spread.name);
+      if (!first) first = std::move(own);
+    }
+  }
+  std::map<Group, const Event*> groups;
+  for (const ranks::Rank& rank : step.ranks->all) {
+    for (const Event* group : rank.step.all(Kind::optimizer)) groups[{rank.number, label(*group)}] = group;
+  }
+  for (const auto& [link, parameter] : links_) {
+    const auto first = groups.find(link.first);
+    const auto second = groups.find(link.second);
+    if (first == groups.end() || second == groups.end()) continue;
+    for (const auto& [key, value] : first->second->attributes) {
+      const auto cause = optimizer::cause_of(key);
+      const auto x = number(first->second->attributes, key);
+      const auto y = number(second->second->attributes, key);
+      if (!cause || !x || !y || !optimizer::differ(*x, *y)) continue;
+      add_place(findings, {.cause = std::string(*cause),
+                           .phase = Phase::update,
+                           .where = parameter,
+                           .ranks = {std::min(link.first.first, link.second.first),
+                                     std::max(link.first.first, link.second.first)},
+                           .summary = fmt::format("Rank {} updates it with {}={:.6g}, and rank {} with {:.6g}.",
+                                                  link.first.first, key, *x, link.second.first, *y),
+                           .evidence = {{"setting", key}},
+                           .fix = key == "lr" ? "step the scheduler on every rank, with the same values."
+                                              : "give every rank's optimizer the same settings."});
+    }
+  }
+}
+
+}  // namespace traindiff

@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "diagnose/ranks/places.h"
+#include "diagnose/rules/rules.h"
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+size_t distinct_samples(const IndexedStep& step) {
+  std::unordered_set<uint64_t> hashes;
+  size_t unknown = 0;  // a large batch in a step without detail has no hashes
+  for (const MicroBatch& micro_batch : step.micro_batches) {
+    const Fingerprint* batch = micro_batch.reached_by_backward() ? ranks::main_batch(micro_batch) : nullptr;
+    if (batch == nullptr) continue;
+    unknown += batch->samples.empty() ? static_cast<size_t>(micro_batch.samples()) : 0;
+    for (const SampleSummary& sample : batch->samples) hashes.insert(sample.hash);
+  }
+  return hashes.size() + unknown;
+}
+
+// Says whether it is a fault.
+bool weigh_repeats(const Inquiry& inquiry, bool in_b, Finding& finding) {
+  const size_t own = distinct_samples(in_b ? inquiry.step.b : inquiry.step.a);
+  const size_t other = distinct_samples(in_b ? inquiry.step.a : inquiry.step.b);
+  if (own < other && !inquiry.step.lacks_ranks()) {
+    finding.summary +=
+        fmt::format(" So the step trains on {} in {}, against {} in {}.",
+                    plural(static_cast<int64_t>(own), "different sample"), letter(in_b), other, letter(!in_b));
+    return true;
+  }
+  finding.summary += fmt::format(" They are compared as replicas of {}.", letter(!in_b));
+  finding.fix.clear();
+  return false;
+}
+
+}  // namespace
+
+void RanksRule::read(const Inquiry& inquiry) {
+  const StepPair& step = inquiry.step;
+  found_ = {rules_[0].judge(step.a), rules_[1].judge(step.b)};
+  for (Finding& finding : found_[1]) {
+    if (finding.where) finding.where = name_in_a(step, *finding.where);
+  }
+}
+
+bool RanksRule::report(Inquiry& inquiry, Phase phase) {
+  bool found = false;
+  for (const bool in_b : {true, false}) {
+    for (Finding finding : found_.at(in_b ? 1 : 0)) {
+      if (finding.phase != phase) continue;
+      const std::vector<Finding>& others = found_.at(in_b ? 0 : 1);
+      const auto same = std::ranges::find_if(others, [&](const Finding& other) {
+        return other.cause == finding.cause && other.phase == phase && other.where == finding.where;
+      });
+      finding.step = inquiry.step.index;
+      finding.run = same != others.end() ? Side::both : side(in_b);
+      bool is_fault = same == others.end();
+      if (finding.cause == "data.duplicate") {
+        is_fault = weigh_repeats(inquiry, in_b, finding);
+      } else if (finding.cause == "rng.shared" && phase == Phase::forward) {
+        // One process has other masks however the ranks are seeded.
+        is_fault = is_fault && (in_b ? inquiry.step.a : inquiry.step.b).ranks->world_size > 1;
+      } else if (finding.cause == "rng.shared") {
+        is_fault = is_fault && std::ranges::any_of(inquiry.step.parameters, [&](const ParameterPair& pair) {
+                     return pair.a->name == finding.where && !same_values(pair.a->weight(), pair.b->weight());
+                   });
+      }
+      if (!is_fault) {
+        inquiry.ledger.note(finding, "ranks");
+        continue;
+      }
+      // Copies that have once had other gradients or values go on to differ in every way.
+      const bool may_follow = finding.cause == "replica.drift" || inquiry.ledger.has("replica.drift") ||
+                              inquiry.ledger.has("grad.unsynced");
+      inquiry.ledger.add(finding, "ranks", may_follow ? Ledger::Basis::residual : Ledger::Basis::firm);
+      found = true;
+    }
+  }
+  inquiry.faulted |= found;
+  return found;
+}
+
+}  // namespace traindiff

@@ -16,9 +16,14 @@ using MicroBatches = std::vector<const MicroBatch*>;
 using Calls = std::vector<const Call*>;
 using Counts = std::unordered_map<std::string_view, int>;
 
-Counts count_calls(const MicroBatch& micro_batch) {
+// In the first micro-batch that calls it.
+Counts count_calls(const MicroBatches& micro_batches) {
   Counts counts;
-  for (const Call* call : micro_batch.calls) ++counts[call->name];
+  for (const MicroBatch* micro_batch : micro_batches) {
+    Counts own;
+    for (const Call* call : micro_batch->calls) ++own[call->name];
+    counts.merge(own);
+  }
   return counts;
 }
 
@@ -26,7 +31,7 @@ Counts count_calls(const MicroBatch& micro_batch) {
 class Labels {
  public:
   Labels(const PassPair& pass, const Names& names)
-      : names_(names), counts_a_(count_calls(*pass.a.front())), counts_b_(count_calls(*pass.b.front())) {
+      : names_(names), counts_a_(count_calls(pass.a)), counts_b_(count_calls(pass.b)) {
     for (const auto& [name_b, name_a] : names.modules) paired_a_.insert(name_a);
     for (const auto& [name, partner] : names.parameters) owners_.insert(owner_of(name));
   }
@@ -68,8 +73,9 @@ class Labels {
   std::unordered_set<std::string_view> owners_;
 };
 
-// Each label's call in every micro-batch.
-std::unordered_map<std::string, Calls> by_label(const MicroBatches& micro_batches, const Labels& labels, bool is_b) {
+// Each label's call in every micro-batch, or with `in_any` in those that have it: an expert is called where it lives.
+std::unordered_map<std::string, Calls> by_label(const MicroBatches& micro_batches, const Labels& labels, bool is_b,
+                                                bool in_any) {
   std::unordered_map<std::string, Calls> calls;
   for (const MicroBatch* micro_batch : micro_batches) {
     const std::vector<std::string> names = labels.of(*micro_batch, is_b);
@@ -77,7 +83,7 @@ std::unordered_map<std::string, Calls> by_label(const MicroBatches& micro_batche
       if (!names[i].empty()) calls[names[i]].push_back(micro_batch->calls[i]);
     }
   }
-  std::erase_if(calls, [&](const auto& entry) { return entry.second.size() != micro_batches.size(); });
+  std::erase_if(calls, [&](const auto& entry) { return !in_any && entry.second.size() != micro_batches.size(); });
   return calls;
 }
 
@@ -151,7 +157,12 @@ void limit_fits(std::vector<TensorPair>& tensors, std::vector<TensorPair>& gradi
     const auto gradient = std::ranges::find(gradients, tensor.slot, &TensorPair::slot);
     if (gradient == gradients.end() || tensor.a.front().role == Role::batch || tensor.gap.fit == Gap::Fit::grids)
       continue;
-    if (parallel || tensor.gap.fit == Gap::Fit::norms) gradient->gap.fit = Gap::Fit::unrelated;
+    const bool summed = gradient->a.front().terms > 1 || gradient->b.front().terms > 1;
+    if (tensor.gap.fit == Gap::Fit::norms && gradient->gap.measured() && !summed) {
+      gradient->gap = by_norms(gradient->gap);
+    } else if (parallel || tensor.gap.fit == Gap::Fit::norms) {
+      gradient->gap.fit = Gap::Fit::unrelated;
+    }
   }
 }
 
@@ -181,8 +192,8 @@ void pair_watches(PassPair& pass) {
 
 void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double loss_scale_b, bool parallel) {
   const Labels labels(pass, names);
-  const auto calls_a = by_label(pass.a, labels, false);
-  const auto calls_b = by_label(pass.b, labels, true);
+  const auto calls_a = by_label(pass.a, labels, false, parallel);
+  const auto calls_b = by_label(pass.b, labels, true, parallel);
   const std::vector<std::string> order = labels.of(*pass.a.front(), false);
   std::unordered_set<const Call*> paired_b;
   for (size_t i = 0; i < order.size(); ++i) {
@@ -194,7 +205,10 @@ void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double 
     }
     const Context context{a->second, b->second, pass.order};
     const Call* x = a->second.front();
-    const Call* y = b->second.front();
+    // One rank may have left its module in another mode.
+    const auto odd =
+        std::ranges::find_if(b->second, [&](const Call* each) { return each->training() != x->training(); });
+    const Call* y = odd != b->second.end() ? *odd : b->second.front();
     const SlotNames inputs = pair_slots(x->inputs, y->inputs);
     const SlotNames outputs = pair_slots(x->outputs, y->outputs);
     pass.calls.push_back({x, y, pair_tensors(context, &Call::inputs, inputs),
@@ -204,7 +218,7 @@ void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double 
     CallPair& pair = pass.calls.back();
     limit_fits(pair.inputs, pair.input_gradients, parallel);
     limit_fits(pair.outputs, pair.output_gradients, parallel);
-    paired_b.insert(y);
+    paired_b.insert(b->second.front());
   }
   std::ranges::copy_if(pass.b.front()->calls, std::back_inserter(pass.only_b),
                        [&](const Call* call) { return !paired_b.contains(call); });

@@ -185,6 +185,10 @@ void measure_samples(const Operand& a, const Operand& b, const SampleOrder& orde
   gap.distance = std::sqrt(squares);
 }
 
+}  // namespace
+
+double Gap::rms() const { return ratio(std::max(norm_a, norm_b), std::sqrt(static_cast<double>(count))); }
+
 Gap by_norms(Gap gap) {
   gap.fit = Gap::Fit::norms;
   gap.distance = std::abs(gap.norm_b - gap.norm_a);
@@ -192,10 +196,6 @@ Gap by_norms(Gap gap) {
   gap.scale = gap.freedom = 0;
   return gap;
 }
-
-}  // namespace
-
-double Gap::rms() const { return ratio(std::max(norm_a, norm_b), std::sqrt(static_cast<double>(count))); }
 
 Shape squeezed(const Shape& shape) {
   Shape result;

@@ -55,6 +55,9 @@ struct Gap {
 
 Gap measure(const Operand& a, const Operand& b, const SampleOrder& order = {});
 
+// The same gap, as its norms alone show it.
+Gap by_norms(Gap gap);
+
 // Two parameter fingerprints, of which b may be of the transposed matrix.
 Gap measure(const Fingerprint& a, const Fingerprint& b, bool transposed = false, double factor_a = 1,
             double factor_b = 1);

@@ -47,8 +47,9 @@ std::vector<Finding> Ledger::findings() const {
       const auto residual = [](const Entry& each) {
         return each.basis == Basis::residual || each.finding.cause == "unexplained";
       };
-      // An optimizer without its state seems to follow another formula.
-      const bool forgets = finding.cause == "optim.rule" && other.finding.cause == "optim.state";
+      // An optimizer without its state, or with other settings on each rank, seems to follow another formula.
+      const bool forgets = finding.cause == "optim.rule" &&
+                           (other.finding.cause == "optim.state" || (other.kind == "ranks" && &other != &entry));
       if (forgets) return moment(other.finding) <= moment(finding);
       if (residual(entry) && !residual(other)) return moment(other.finding) <= moment(finding);
       return entry.basis != Basis::firm && moment(other.finding) < moment(finding);

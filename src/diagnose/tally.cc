@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "align/totals.h"
 #include "diagnose/wording.h"
@@ -12,9 +13,16 @@ namespace traindiff {
 namespace {
 
 // The tensors of a step that would be paired if the other run had them.
-int64_t count_tensors(const IndexedStep& step, bool detailed) {
+int64_t count_tensors(const StepPair& both, bool is_b) {
+  const IndexedStep& step = is_b ? both.b : both.a;
+  const bool detailed = both.detailed();
+  // Micro-batches that are joined count as one.
+  std::unordered_set<const MicroBatch*> joined;
+  for (const PassPair& pass : both.passes)
+    joined.insert((is_b ? pass.b : pass.a).begin() + 1, (is_b ? pass.b : pass.a).end());
   size_t count = 0;
   for (const MicroBatch& micro_batch : step.micro_batches) {
+    if (joined.contains(&micro_batch)) continue;
     if (detailed || micro_batch.trains) count += micro_batch.data.size() + micro_batch.losses.size();
     if (!detailed) continue;
     count += micro_batch.watches.size();
@@ -42,9 +50,9 @@ class StepTally {
     for (const ParameterPair& pair : step_.parameters) add(pair, false);
     for (const ParameterPair& pair : step_.buffers) add(pair, true);
     for (const PassPair& pass : step_.passes) add(pass);
+    tally_.only_a += std::max<int64_t>(count_tensors(step_, false) - paired_, 0);
+    tally_.only_b += std::max<int64_t>(count_tensors(step_, true) - paired_, 0);
     if (!step_.detailed()) add_totals();
-    tally_.only_a += std::max<int64_t>(count_tensors(step_.a, step_.detailed()) - paired_a_, 0);
-    tally_.only_b += std::max<int64_t>(count_tensors(step_.b, step_.detailed()) - paired_b_, 0);
     if (!tally_.first_difference) tally_.first_difference = first_;
   }
 
@@ -57,12 +65,11 @@ class StepTally {
     size_t time = 0;
   };
 
-  void add(const Gap& gap, const What& what, size_t parts_a = 1, size_t parts_b = 1) {
+  void add(const Gap& gap, const What& what) {
     if (gap.fit == Gap::Fit::unrelated) return;
     ++tally_.compared;
     tally_.results += what.phase >= Phase::forward && what.phase < Phase::update ? 1 : 0;
-    paired_a_ += static_cast<int64_t>(parts_a);
-    paired_b_ += static_cast<int64_t>(parts_b);
+    ++paired_;
     if (gap.same_bits || tally_.first_difference ||
         (first_ && std::pair(first_->phase, time_) <= std::pair(what.phase, what.time)))
       return;
@@ -81,7 +88,7 @@ class StepTally {
   void add(const std::vector<TensorPair>& pairs, What what) {
     for (const TensorPair& pair : pairs) {
       what.time = pair.time;
-      add(pair.gap, what, pair.a.parts.size(), pair.b.parts.size());
+      add(pair.gap, what);
     }
   }
 
@@ -97,7 +104,7 @@ class StepTally {
 
   void add(const PassPair& pass) {
     for (const DataPair& data : pass.data) {
-      add(data.tensors.gap, {"data.values", Phase::data, "the batch"}, pass.a.size(), pass.b.size());
+      add(data.tensors.gap, {"data.values", Phase::data, "the batch"});
     }
     for (const CallPair& call : pass.calls) {
       const std::string_view parent = call.a->parent != nullptr ? call.a->parent->name : owner_of(call.a->name);
@@ -120,21 +127,20 @@ class StepTally {
     const auto add_last = [&](std::string_view name, const What& what) {
       const Event* a = last_total(step_.a, name);
       const Event* b = last_total(step_.b, name);
-      if (a != nullptr && b != nullptr) add(measure_totals(*a, *b), what, 0, 0);
+      if (a != nullptr && b != nullptr) add(measure_totals(*a, *b), what);
     };
     add_last("gradient", {"unexplained", Phase::backward, "the gradients"});
     add_last("weight", {"unexplained", Phase::update, "the weights"});
     add_last("buffer", {"unexplained", Phase::update, "the buffers"});
     for (const auto& [a, b] : pair_forwards(step_.a, step_.b)) {
       if (a->slot == "evaluation")
-        add(measure_totals(*a, *b), {"unexplained", Phase::update, "an evaluation's output"}, 0, 0);
+        add(measure_totals(*a, *b), {"unexplained", Phase::update, "an evaluation's output"});
     }
   }
 
   Tally& tally_;
   const StepPair& step_;
-  int64_t paired_a_ = 0;
-  int64_t paired_b_ = 0;
+  int64_t paired_ = 0;
   std::optional<Finding> first_;
   size_t time_ = 0;
 };

@@ -4,10 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "align/ranks/slices.h"
 #include "align/ranks/tensors.h"
+#include "align/totals.h"
 #include "fingerprint/algebra.h"
 
 namespace traindiff::ranks {
@@ -101,6 +103,23 @@ void add_states(const Spread& spread, Kind kind, States states, std::vector<Even
   }
 }
 
+// The norm of the gradients that were clipped, if every rank had finished reducing them by then.
+void add_clipping(const Ranks& ranks, std::vector<Event>& out) {
+  const std::vector<const Event*> clips = totals(ranks.all.front().step, "clipped");
+  if (clips.size() != 1 || !ranks.missing.empty()) return;
+  if (ranks.world_size == 1) {
+    out.push_back(*clips.front());
+    return;
+  }
+  double squares = 0;
+  for (const Event& event : out) {
+    if (event.kind != Kind::gradient || event.slot != "untreated") continue;
+    if (event.tensor->terms > 1) return;
+    squares += event.tensor->statistics.sum_squares;
+  }
+  out.emplace_back(*clips.front()).attributes["@norm"] = std::sqrt(squares);
+}
+
 std::string optimizer_label(const Rank& rank, const Event& group) {
   return fmt::format("{}:{}", rank.number, group.name);
 }
@@ -166,7 +185,7 @@ void ParameterJoiner::add_update(const Ranks& ranks, const std::vector<const Fam
     const Arrangement& arrangement = arrangements.of(*families[place]);
     std::optional<Fingerprint> used = join_untreated(spread, arrangement, !ranks.missing.empty());
     // An optimizer's own copy of the weights takes no part in the backward pass.
-    const bool is_copy = !used && within_stage(spread.name).starts_with("parameters.");
+    const bool is_copy = !used && within_stage(families[place]->name).starts_with("parameters.");
     if (used) out.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "untreated", .tensor = used});
     if (const Holder* updater = first_updater(spread)) {
       const Parameter& own = *updater->parameter;
@@ -186,6 +205,7 @@ void ParameterJoiner::add_update(const Ranks& ranks, const std::vector<const Fam
       update.push_back({.kind = Kind::updated_weight, .name = spread.name, .tensor = std::move(updated)});
     }
   }
+  add_clipping(ranks, out);
   std::ranges::move(update, std::back_inserter(out));
 }
 

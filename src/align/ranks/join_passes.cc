@@ -26,7 +26,10 @@ std::optional<Fingerprint> join_stage(const std::vector<Peers>& stage, Find find
   if (parts.size() == 1) return std::move(parts.front());
   Tensors tensors;
   for (const Fingerprint& part : parts) tensors.push_back(&part);
-  return join(tensors, Unequal::loose);
+  std::optional<Fingerprint> whole = join(tensors, Unequal::loose);
+  // Parts of a sequence are never terms of a sum.
+  if (whole && whole->pieces > parts.front().pieces) whole->grid = {};
+  return whole;
 }
 
 // Sums survive a split, and hashes do not. They may be rounded, as those of reals are.

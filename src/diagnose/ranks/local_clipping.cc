@@ -17,9 +17,7 @@ constexpr double kSameFactor = 1e-4;
 
 struct Part {
   int64_t rank = 0;
-  int stage = 0;
-  std::string first;  // the name of a parameter in it
-  double norm = 0;    // at the optimizer
+  double norm = 0;  // at the optimizer
   double unit = kFloat32Unit;
   uint64_t content = 0;
   std::vector<double> factors;  // from backward to the optimizer, of the gradients that were only multiplied
@@ -40,8 +38,12 @@ std::vector<Part> read_parts(const IndexedStep& step) {
       const Parameter& own = *holder.parameter;
       const Fingerprint* applied = own.applied_gradient();
       if (applied == nullptr || is_zero(*applied)) continue;
-      Part& part =
-          parts.try_emplace(holder.rank->number, Part{holder.rank->number, holder.stage, spread.name}).first->second;
+      Part& part = parts
+                       .try_emplace(holder.rank->number,
+                                    Part{
+                                        holder.rank->number,
+                                    })
+                       .first->second;
       part.norm = std::hypot(part.norm, std::sqrt(applied->statistics.sum_squares) / own.applied_scale());
       part.unit = std::max(part.unit, rounding_unit(applied->dtype));
       part.content += applied->hash;
@@ -97,7 +99,7 @@ bool judge_local_clipping(const IndexedStep& step, std::vector<Finding>& finding
 
   Finding finding{.cause = "grad.clip",
                   .phase = Phase::update,
-                  .where = clipped.first,
+                  .where = std::string(step.parameters.front().name),
                   .count = std::ssize(step.parameters),
                   .evidence = {{"threshold", *threshold}}};
   for (const Part& part : parts) finding.ranks.push_back(part.rank);

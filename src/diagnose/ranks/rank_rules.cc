@@ -7,9 +7,9 @@ namespace traindiff {
 std::vector<Finding> RankRules::judge(const IndexedStep& step) {
   std::vector<Finding> findings;
   if (step.ranks == nullptr || step.ranks->all.size() < 2) return findings;
-  if (step.step().detailed && (!std::exchange(started_, true) || !step.all(Kind::model).empty()))
-    judge_equal_shards(step, findings);
   drift_.judge_start(step, findings);
+  const bool is_first = step.step().detailed && (!std::exchange(started_, true) || !step.all(Kind::model).empty());
+  if (is_first && findings.empty()) judge_equal_shards(step, findings);
   repeats_.judge(step, findings);
   judge_shared_draws(step, findings);
   if (!step.step().complete || step.skipped) return findings;

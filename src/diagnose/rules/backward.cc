@@ -20,22 +20,24 @@ struct Place {
   bool of_input = false;
 };
 
-std::vector<Place> places_of(const PassPair& pass, double factor) {
+std::vector<Place> places_of(const PassPair& pass, double factor, bool parallel) {
   std::vector<Place> places;
   for (const CallPair& call : pass.calls) {
     for (const TensorPair& gradient : call.output_gradients) places.push_back({gradient, &call, false});
     for (const TensorPair& gradient : call.input_gradients) places.push_back({gradient, &call, true});
   }
-  std::erase_if(places, [](const Place& place) {
-    return place.tensors.gap.fit != Gap::Fit::grids || place.tensors.a.front().shape.empty();
+  std::erase_if(places, [&](const Place& place) {
+    const Gap& gap = place.tensors.gap;
+    return !(parallel ? gap.measured() : gap.fit == Gap::Fit::grids) || place.tensors.a.front().shape.empty();
   });
   std::ranges::stable_sort(places, {}, [](const Place& place) { return place.tensors.time; });
   for (Place& place : places) {
     if (factor == 1) break;
     place.tensors.b.factor /= factor;
-    const double noise = place.tensors.gap.noise;
+    const Gap before = place.tensors.gap;
     place.tensors.gap = measure(place.tensors.a, place.tensors.b, pass.order);
-    place.tensors.gap.noise = noise;
+    if (before.fit == Gap::Fit::norms) place.tensors.gap = by_norms(place.tensors.gap);
+    place.tensors.gap.noise = before.noise;
   }
   return places;
 }
@@ -97,16 +99,29 @@ void report(Inquiry& inquiry, const PassPair& pass, const Place& place, const In
   const auto pair = std::ranges::find(pass.calls, maker, &CallPair::a);
   if (pair != pass.calls.end()) finding.summary += operators_text(*pair);
   finding.ranks = ranks_apart(inquiry.step, pass, place.tensors, pair != pass.calls.end() ? pair->b : nullptr);
-  if (place.tensors.b.front().pieces > 1) {
-    finding.summary += " It is not the same on the ranks that share the layer.";
-    finding.fix = "all-reduce the gradient where the input goes into a column-parallel layer.";
-  }
   if (cut != nullptr) {
     const bool in_b = cut->b->input_gradients.empty();
     finding.summary += fmt::format(" In {}, no gradient goes back through {}.", letter(in_b), module_text(*cut->a));
     finding.fix = "look for a detach(), .data or no_grad at that module's input.";
   }
   inquiry.report(finding, maker != nullptr ? maker->class_name() : "");
+}
+
+bool in_terms(const Place& place) {
+  return place.tensors.gap.fit == Gap::Fit::grids && place.tensors.b.front().pieces > place.tensors.a.front().pieces;
+}
+
+void report_unsummed(Inquiry& inquiry, const Place& first, const Place& place) {
+  const Call& call = *first.call->a;
+  Finding finding = inquiry.finding("model.backward", Phase::backward,
+                                    call.is_leaf() && call.parent != nullptr ? call.parent->name : call.name);
+  finding.summary = fmt::format(
+      "Each of the ranks that share {} has a term of its input's gradient, and they are never added up. By {}, the "
+      "gradient differs by {}.",
+      module_text(call), module_text(*place.call->a), rough(place.tensors.gap.error));
+  finding.evidence = {{"error", place.tensors.gap.error}};
+  finding.fix = "all-reduce the gradient in backward, where the input goes into the column-parallel layer.";
+  inquiry.report(finding, "unsummed");
 }
 
 void report_underflow(Inquiry& inquiry, const Place& place) {
@@ -128,8 +143,9 @@ void judge_activations(Inquiry& inquiry, const PassPair& pass, bool flips) {
   // A shared weight's error reaches gradients that it did not reach in the forward pass.
   worst.add(Incoming{.error = inquiry.weight_error});
   bool first = true;
-  for (const Place& place :
-       places_of(pass, factor == inquiry.pass_factors.end() ? inquiry.loss_factor : factor->second)) {
+  std::optional<Place> unsummed;  // from which on each rank has had only a term of the gradient
+  for (const Place& place : places_of(pass, factor == inquiry.pass_factors.end() ? inquiry.loss_factor : factor->second,
+                                      inquiry.step.parallel())) {
     const Gap& gap = place.tensors.gap;
     const bool opaque =
         (place.of_input && place.call->opaque()) || pass.only_a.size() + pass.only_b.size() > pass.calls.size() / 4;
@@ -150,8 +166,14 @@ void judge_activations(Inquiry& inquiry, const PassPair& pass, bool flips) {
     }
     if (!faulty || allowed) {
       worst.add(gap);
+      if (gap.fit != Gap::Fit::grids) continue;
+      unsummed = in_terms(place) ? unsummed.value_or(place) : std::optional<Place>();
     } else if (!inquiry.leaves_no_mark(gap.nonfinite_differs ? 1 : gap.error)) {
-      report(inquiry, pass, place, incoming);
+      if (unsummed && in_terms(place)) {
+        report_unsummed(inquiry, *unsummed, place);
+      } else {
+        report(inquiry, pass, place, incoming);
+      }
       return;
     }
   }

@@ -147,10 +147,11 @@ class Walk {
     const bool earlier = suspect_.place != nullptr && !place.is_leaf_output();
     const Place& first = earlier ? *suspect_.place : place;
     auto [finding, kind] = explain_place(inquiry_, pass_, first, earlier ? suspect_.incoming : incoming);
-    const bool rerouted = first.gap().fit == Gap::Fit::shape || first.gap().integers;
+    const bool rerouted = first.gap().fit == Gap::Fit::shape || first.gap().integers || experts_get_others(first);
     if (rerouted && first.maker != nullptr && routers_.contains(*first.maker->a) &&
         !finding.evidence.contains("attribute")) {
       finding.cause = "model.routing";
+      finding.where = first.maker_name();
       finding.summary += " Tokens go to other experts, by more than near-ties explain.";
       finding.fix = "compare the router's scores and biases, its top-k, and the experts' capacity.";
     }
@@ -165,6 +166,29 @@ class Walk {
     unsure_data_ = nullptr;
     suspect_ = {};
     errors_.worst.add(Incoming{.error = place.error(), .scale = std::abs(place.gap().scale)});
+  }
+
+  // Over ranks an expert's tokens come in no known order, so only their number and their norm can be compared.
+  bool experts_get_others(const Place& place) const {
+    if (!inquiry_.step.parallel() || place.maker == nullptr) return false;
+    const Call& router = *place.maker->a;
+    const auto values = [](const Operand& operand) {
+      uint64_t count = 0;
+      for (const Fingerprint* part : operand.parts) count += part->statistics.count;
+      return count;
+    };
+    const auto gets_others = [&](const CallPair& call) {
+      return call.a->begin > router.begin && call.a->end < router.end &&
+             call.a->name.find("expert") != std::string_view::npos &&
+             std::ranges::any_of(
+                 call.inputs,
+                 [&](const TensorPair& input) {
+                   return input.b.front().pieces == 1 &&
+                          (values(input.a) != values(input.b) ||
+                           (&input == place.tensors && input.gap.fit == Gap::Fit::norms));
+                 });
+    };
+    return std::ranges::any_of(pass_.calls, gets_others);
   }
 
   Finding blame_data(const Place& place) const {

@@ -36,11 +36,12 @@ struct Entry {
   const TensorPair* output = nullptr;    // what it is the gradient of
 };
 
-Entry entry_of(const PassPair& pass) {
+Entry entry_of(const PassPair& pass, bool parallel) {
   Entry entry;
   for (const CallPair& call : pass.calls) {
     for (const TensorPair& gradient : call.output_gradients) {
-      if (gradient.gap.fit != Gap::Fit::grids || gradient.a.front().shape.empty()) continue;
+      const bool usable = parallel ? gradient.gap.measured() : gradient.gap.fit == Gap::Fit::grids;
+      if (!usable || gradient.a.front().shape.empty()) continue;
       if (entry.gradient != nullptr && entry.gradient->time < gradient.time) continue;
       const auto output = std::ranges::find(call.outputs, gradient.slot, &TensorPair::slot);
       if (output != call.outputs.end()) entry = {&gradient, &*output};
@@ -91,7 +92,12 @@ bool is_power_of_two(double value) {
 class Case {
  public:
   Case(Inquiry& inquiry, const PassPair& pass, const Loss& a, const Loss& b)
-      : inquiry_(inquiry), pass_(pass), a_(a), b_(b), entry_(entry_of(pass)), incoming_(inquiry.forward) {
+      : inquiry_(inquiry),
+        pass_(pass),
+        a_(a),
+        b_(b),
+        entry_(entry_of(pass, inquiry.step.parallel())),
+        incoming_(inquiry.forward) {
     incoming_.add(Incoming{.unit = std::max(a.unit, b.unit)});
     incoming_.gain = kBackwardGain;
     if (entry_.output == nullptr) {
@@ -157,13 +163,15 @@ class Case {
   void judge_in_parallel(const Gap* gap) {
     const double slack = 1e-3 + (4 * incoming_.unit) + inquiry_.forward.error;
     const StepPair& step = inquiry_.step;
-    const double fitted = gap != nullptr && gap->scale > -1 ? 1 + gap->scale : 1;
+    const double ratio = gap == nullptr ? 1 : gap->fit == Gap::Fit::grids ? 1 + gap->scale : gap->norm_b / gap->norm_a;
+    const double fitted = ratio > 0 && std::isfinite(ratio) ? ratio : 1;
     const std::optional<double> counts = nearest_counts(fitted, slack, step);
     Gap rest;
     if (gap != nullptr) {
       Operand b = entry_.gradient->b;
       b.factor /= counts.value_or(fitted);
       rest = measure(entry_.gradient->a, b, pass_.order);
+      if (gap->fit == Gap::Fit::norms) rest = by_norms(rest);
       rest.noise = gap->noise;
     }
     inquiry_.pass_factors[&pass_] = counts.value_or(fitted);

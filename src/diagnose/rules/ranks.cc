@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
+#include "diagnose/optimizer/settings.h"
 #include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/wording.h"
@@ -37,6 +39,56 @@ bool weigh_repeats(const Inquiry& inquiry, bool in_b, Finding& finding) {
   return false;
 }
 
+// One seed draws values of its own. A shard that was given to every rank has the other run's. Says if it is a fault.
+bool weigh_equal_shards(const StepPair& step, Finding& finding) {
+  int64_t differing = 0;
+  int64_t copied = 0;
+  for (const ParameterPair& pair : step.parameters) {
+    const Fingerprint& a = pair.a->weight();
+    const Fingerprint& b = pair.b->weight();
+    if (same_values(a, b)) continue;
+    ++differing;
+    const auto same = [](double x, double y) { return x == y && x != 0; };
+    const auto other = [&](double x, double y) { return !same(x, y); };
+    copied += same(a.statistics.min, b.statistics.min) || same(a.statistics.max, b.statistics.max) ||
+                      (pair.same_probes() && a.probes.size() == b.probes.size() &&
+                       !std::ranges::equal(a.probes, b.probes, other))
+                  ? 1
+                  : 0;
+  }
+  if (2 * copied > differing) {
+    finding.cause = "init.weights";
+    finding.summary = "Its shards all hold the same part of the other run's starting values.";
+    finding.fix =
+        "load each rank's own shard, and keep a broadcast from one rank, such as DDP's, away from sharded parameters.";
+  }
+  return differing > 0;
+}
+
+// Those whose setting is not the other run's.
+void keep_odd_ranks(const StepPair& step, bool in_b, Finding& finding) {
+  const std::string key = text(finding.evidence, "setting").value_or("");
+  ranks::RankList odd;
+  for (const ParameterPair& pair : step.parameters) {
+    const Event* wanted = (in_b ? pair.a : pair.b)->group;
+    const ranks::Spread* spread = (in_b ? step.b : step.a).ranks->find((in_b ? pair.b : pair.a)->name);
+    if (wanted == nullptr || spread == nullptr) continue;
+    for (const ranks::Holder& holder : spread->pieces | std::views::join) {
+      const Event* own = holder.parameter->group;
+      if (own != nullptr &&
+          optimizer::differ(number(own->attributes, key).value_or(0), number(wanted->attributes, key).value_or(0)))
+        ranks::unite(odd, {holder.rank->number});
+    }
+  }
+  if (!odd.empty()) finding.ranks = odd;
+}
+
+// If so, a fault in the forward or the backward pass gives each of them another gradient.
+bool shares_layers(const IndexedStep& step) {
+  return std::ranges::any_of(step.ranks->lines,
+                             [](const ranks::Line& line) { return line.stages.front().front().size() > 1; });
+}
+
 }  // namespace
 
 void RanksRule::read(const Inquiry& inquiry) {
@@ -65,17 +117,19 @@ bool RanksRule::report(Inquiry& inquiry, Phase phase) {
         // One process has other masks however the ranks are seeded.
         is_fault = is_fault && (in_b ? inquiry.step.a : inquiry.step.b).ranks->world_size > 1;
       } else if (finding.cause == "rng.shared") {
-        is_fault = is_fault && std::ranges::any_of(inquiry.step.parameters, [&](const ParameterPair& pair) {
-                     return pair.a->name == finding.where && !same_values(pair.a->weight(), pair.b->weight());
-                   });
+        is_fault = is_fault && weigh_equal_shards(inquiry.step, finding);
+      } else if (finding.evidence.contains("setting")) {
+        keep_odd_ranks(inquiry.step, in_b, finding);
       }
       if (!is_fault) {
         inquiry.ledger.note(finding, "ranks");
         continue;
       }
       // Copies that have once had other gradients or values go on to differ in every way.
-      const bool may_follow = finding.cause == "replica.drift" || inquiry.ledger.has("replica.drift") ||
-                              inquiry.ledger.has("grad.unsynced");
+      const bool may_follow =
+          finding.cause == "replica.drift" || inquiry.ledger.has("replica.drift") ||
+          inquiry.ledger.has("grad.unsynced") ||
+          (inquiry.faulted && phase > Phase::forward && shares_layers(in_b ? inquiry.step.b : inquiry.step.a));
       inquiry.ledger.add(finding, "ranks", may_follow ? Ledger::Basis::residual : Ledger::Basis::firm);
       found = true;
     }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "align/ranks/ranks.h"
+#include "align/totals.h"
 #include "diagnose/ranks/factors.h"
 #include "diagnose/wording.h"
 
@@ -14,6 +15,8 @@ namespace traindiff {
 namespace {
 
 constexpr double kNormError = 1e-3;
+// A run may leave a few parameters out of those that it clips.
+constexpr double kLeastHidden = 0.1;
 // Ranks that clip before they reduce only weigh their shares otherwise. One that is left out changes far more.
 constexpr double kReweighted = 0.35;
 
@@ -32,7 +35,14 @@ Norms norms_of(const StepPair& step, bool is_b) {
   for (const ParameterPair& pair : step.parameters) {
     if (!pair.applied || !pair.applied->measured()) continue;
     const Fingerprint* untreated = (is_b ? pair.b : pair.a)->untreated;
-    norms.used = std::hypot(norms.used, is_b ? pair.applied->norm_b : pair.applied->norm_a);
+    // The norm of a sum of terms is only estimated, but its grid shows well how it stands to the other run's.
+    const Gap& gap = *pair.applied;
+    const bool estimated =
+        gap.fit == Gap::Fit::grids && gap.rest < kNormError && (is_b ? pair.b : pair.a)->applied_gradient()->terms > 1;
+    const double own = is_b ? gap.norm_b : gap.norm_a;
+    norms.used = std::hypot(norms.used, !estimated ? own
+                                        : is_b     ? gap.norm_a * (1 + gap.scale)
+                                                   : gap.norm_b / (1 + gap.scale));
     norms.unit = std::max(norms.unit, pair.applied->unit);
     if (untreated != nullptr)
       norms.untreated = std::hypot(norms.untreated,
@@ -61,6 +71,25 @@ class Case {
         a_(norms_of(step_, false)),
         b_(norms_of(step_, true)),
         slack_(kNormError + (4 * std::max(inquiry.backward.unit, a_.unit)) + inquiry.backward.error) {}
+
+  // The optimizers get the same, but only because both runs are above the threshold.
+  void judge_hidden_factor() {
+    const Event* a = last_total(step_.a, "clipped");
+    const Event* b = last_total(step_.b, "clipped");
+    if (a == nullptr || b == nullptr) return;
+    const auto excess = [](const Event& clip) {
+      return number(clip.attributes, "@norm").value_or(0) / number(clip.attributes, "@threshold").value_or(0);
+    };
+    const double factor = excess(*b) / excess(*a);
+    if (!(excess(*a) > 1 && excess(*b) > 1 && std::isfinite(factor)) ||
+        std::abs(factor - 1) <= std::max(slack_, kLeastHidden))
+      return;
+    std::vector<const ParameterPair*> pairs;
+    for (const ParameterPair& pair : step_.parameters) {
+      if (pair.applied) pairs.push_back(&pair);
+    }
+    if (!pairs.empty()) report_scale(factor, pairs, "All", /*hidden=*/true);
+  }
 
   bool explain() {
     if (std::ranges::any_of(faults_, [](const GradientFault& fault) { return fault.gap.nonfinite_differs; }))
@@ -199,12 +228,15 @@ class Case {
     return true;
   }
 
-  void report_scale(double factor, const std::vector<const ParameterPair*>& pairs, std::string_view which) {
+  void report_scale(double factor, const std::vector<const ParameterPair*>& pairs, std::string_view which,
+                    bool hidden = false) {
     const std::optional<std::string> count = name_of_count(factor, slack_, step_);
     if (count) factor = nearest_counts(factor, slack_, step_).value_or(factor);
     Finding finding = inquiry_.finding("grad.scale", Phase::backward);
-    finding.summary = fmt::format("{} gradients reach b's optimizer {} times as large as a's{}.", which,
-                                  precise(factor), count ? ", which is " + *count : "");
+    finding.summary =
+        fmt::format("{} gradients reach b's {} {} times as large as a's{}.", which, hidden ? "clipping" : "optimizer",
+                    precise(factor), count ? ", which is " + *count : "");
+    if (hidden) finding.summary += " Clipping hides that only until a's norm falls below the threshold.";
     finding.evidence = {{"factor", factor}};
     finding.fix = factor > 1 ? "they are summed where a takes the mean: divide them, or the loss, by that number."
                              : "they are divided once too often: a wrapper or a schedule may already take the mean.";
@@ -229,7 +261,9 @@ double clipping_slack(const Inquiry& inquiry) {
 }
 
 bool explain_reduction(Inquiry& inquiry, const std::vector<GradientFault>& faults) {
-  return !faults.empty() && Case(inquiry, faults).explain();
+  Case gradients(inquiry, faults);
+  if (faults.empty()) gradients.judge_hidden_factor();
+  return !faults.empty() && gradients.explain();
 }
 
 }  // namespace traindiff

@@ -31,6 +31,8 @@ def install() -> None:
     _wrap(torch.autograd, "grad", Observer.before_grad, Observer.after_backward)
     _wrap(internals.scaler_class(), "scale", None, Observer.after_scale)
     _wrap(internals.scaler_class(), "update", None, Observer.after_scaler_update)
+    for owner, name in internals.clipping_functions():
+        _wrap(owner, name, Observer.before_clipping, None)
     loaders.install()
     for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):
         internals.keep_from_compiler(entry)
@@ -86,7 +88,7 @@ def _after_optimizer(optimizer: torch.optim.Optimizer, _args: object, _kwargs: o
         notify(Observer, Observer.after_update, optimizer, sys._getframe(1))
 
 
-def _wrap(owner: object, name: str, before: Callable[..., object] | None, after: Callable[..., object]) -> None:
+def _wrap(owner: object, name: str, before: Callable[..., object] | None, after: Callable[..., object] | None) -> None:
     """Call `before(args, kwargs)`, the original, and `after(what before returned, args, result)`."""
     original = getattr(owner, name)
 
@@ -98,7 +100,8 @@ def _wrap(owner: object, name: str, before: Callable[..., object] | None, after:
         args = tuple(tuple(arg) if isinstance(arg, GeneratorType) and name == "grad" else arg for arg in args)
         token = None if before is None else notify(Observer, before, args, kwargs)
         result = original(*args, **kwargs)
-        notify(Observer, after, token, args, result)
+        if after is not None:
+            notify(Observer, after, token, args, result)
         return result
 
     internals.keep_from_compiler(wrapper)

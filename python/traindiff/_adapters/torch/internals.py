@@ -149,6 +149,15 @@ def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
     return target, {0: "none", 1: "mean", 2: "sum"}.get(getattr(node, "_saved_reduction", -1), "")
 
 
+# Clipping
+
+
+def clipping_functions() -> list[tuple[object, str]]:
+    """Each name of the function that scales gradients by a norm that was taken before, as a module and an attribute."""
+    names = ((torch.nn.utils.clip_grad, "_clip_grads_with_norm_"), (torch.nn.utils, "clip_grads_with_norm_"))
+    return [(owner, name) for owner, name in names if hasattr(owner, name)]
+
+
 # Loss scaling
 
 

@@ -98,6 +98,15 @@ class Observer:
     def after_stage_reduced(self, _token: None, args: Sequence[Any], _result: object) -> None:
         backward.record_reduced(self._step, args[0].submod)
 
+    def before_clipping(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        parameters, threshold = (
+            _tensors(_argument(args, kwargs, 0, "parameters")),
+            _argument(args, kwargs, 1, "max_norm"),
+        )
+        # A loop that clips each parameter by itself would have the model walked for each.
+        if self._step.detailed and len(parameters) > 1 and isinstance(threshold, (int, float)):
+            backward.record_clipping(self._step, parameters, float(threshold))
+
     def enter_optimizer(self, frame: FrameType) -> bool:
         """Says whether this is the outermost step: a subclass or a wrapper can run another inside its own."""
         if is_running(self._optimizer_frame, frame):

@@ -78,9 +78,7 @@ def record_scaler(step: Step, scaler: Any, moment: str) -> None:
 
 
 def _groups(step: Step, optimizer: Optimizer) -> Iterator[tuple[str, dict[str, Any], list[_Member]]]:
-    members = _members(
-        step, [tensor for group in sharding.local_optimizer(optimizer).param_groups for tensor in group["params"]]
-    )
+    members = _members(step, [tensor for group in optimizer.param_groups for tensor in group["params"]])
     for index, group in enumerate(optimizer.param_groups):
         yield str(index), group, [member for tensor in group["params"] for member in members.get(id(tensor), ())]
 

@@ -7,6 +7,9 @@
 
 #include <string>
 
+#include "trace/folder.h"
+#include "trace/launcher.h"
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
@@ -50,11 +53,27 @@ void bind_enums(nb::module_& module) {
       .value("recorder_failed", Closing::Reason::recorder_failed);
 }
 
+void bind_folder(nb::module_& module) {
+  nb::class_<Launcher>(module, "Launcher")
+      .def_rw("rank", &Launcher::rank)
+      .def_rw("world_size", &Launcher::world_size)
+      .def_rw("tasks", &Launcher::tasks)
+      .def_ro("restart", &Launcher::restart)
+      .def_rw("launch", &Launcher::launch)
+      .def_ro("agent", &Launcher::agent);
+  module.def("find_launcher", &find_launcher);
+  module.def("fresh_id", &fresh_id);
+  nb::class_<FolderClaim>(module, "FolderClaim")
+      .def(nb::init<const std::filesystem::path&, bool, const Launcher&, const std::string&>(), "folder"_a, "force"_a,
+           "caller"_a, "invocation"_a)
+      .def("release", &FolderClaim::release);
+}
+
 }  // namespace
 
 void bind_recorder(nb::module_& module) {
   bind_enums(module);
-  module.def("prepare_folder", &prepare_folder, "folder"_a, "force"_a);
+  bind_folder(module);
   nb::class_<Recorder>(module, "Recorder")
       .def(
           "__init__",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import json
@@ -17,6 +18,9 @@ from ._session import LEVELS, Options, Session, sessions
 
 _Path = Union[str, "os.PathLike[str]"]
 _Tensor = TypeVar("_Tensor")
+
+_PROCESS_ID = _core.fresh_id()  # forked children have the same
+_blocks: collections.Counter[str] = collections.Counter()  # by folder
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -45,19 +49,37 @@ def record(
 ) -> Iterator[None]:
     """Record the training inside the block. The options are those of `traindiff record`.
 
-    Raises ValueError if `folder` holds an earlier recording and `force` is not set.
+    Raises ValueError if `folder` holds an earlier recording and `force` is not set. Every rank of a job may enter
+    the block with the same folder.
     """
     if level not in LEVELS:
         raise ValueError(f"level is {level!r}; choose from {', '.join(LEVELS)}")
     kinds = () if keep is None else tuple(keep.split(","))
     if not set(kinds) <= set(KINDS):
         raise ValueError(f"keep is {keep!r}; list some of {','.join(KINDS)}")
-    session = Session(Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter))
-    _core.prepare_folder(session.options.folder, force)
+    session = _new_session(Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter))
+    # The folder is claimed second, since the hooks tell whether this is a rank of a job that is writing there.
+    with when_imported("torch", lambda: _startup.install_for(session, "torch")):
+        claim = _core.FolderClaim(session.options.folder, force, session.place(), session.invocation)
+        try:
+            with _recording(session, folder):
+                yield
+        finally:
+            claim.release()
+
+
+def _new_session(options: Options) -> Session:
+    session = Session(options, _core.find_launcher().agent or f"{_PROCESS_ID}-{os.getpid()}")
+    session.turn = _blocks[options.folder]
+    _blocks[options.folder] += 1
+    return session
+
+
+@contextlib.contextmanager
+def _recording(session: Session, folder: _Path) -> Iterator[None]:
     sessions.append(session)
     try:
-        with when_imported("torch", lambda: _startup.install_for(session, "torch")):
-            yield
+        yield
     except BaseException as error:
         session.close_after(error)
         raise

@@ -19,6 +19,25 @@ class Values(NamedTuple):
     data: bytearray
 
 
+def check_ranks(feed: Feed, rank: int, world_size: int) -> None:
+    """Raises Misfit unless this rank has one counterpart in the kept run, or all of its ranks would do."""
+    run = KeptRun(feed.run)
+    if world_size == feed.ranks:
+        if not run.has_rank(rank):
+            raise Misfit(
+                f"it has no rank {rank}. Copy the files of all its machines, with kept/, into that one folder."
+            )
+        return
+    sizes = f"its world size is {feed.ranks} and this run's is {world_size}"
+    if own_kinds := [kind for kind in feed.kinds if kind != "weights"]:
+        raise Misfit(
+            f"{sizes}, and {' and '.join(own_kinds)} are fed only from each rank to the same rank. "
+            "Use as many ranks, or `--feed weights`."
+        )
+    if not all(run.same_weights(0, other, feed.start) for other in range(1, feed.ranks)):
+        raise Misfit(f"{sizes}, and its ranks have not all kept the same weights. Use the same layout in both runs.")
+
+
 class Feeder:
     def __init__(self, feed: Feed, rank: int) -> None:
         self.feed = feed
@@ -64,8 +83,6 @@ class Feeder:
         batch_step = 0 if self.feed.repeat_batch else step
         self._batches = {} if self._batches_ended else streams_in(self._parts("batches", batch_step))
         self._masks = streams_in(self._parts("masks", step))
-        if step == 0 and "batches" in self.feed.kinds and not self._batches:
-            raise Misfit(f"it has no batches of rank {self._rank}. Use as many ranks, or leave batches out of --feed.")
 
         needed = [kind for kind in self.feed.kinds if kind != "weights" or self.feed.reload_weights]
         has = {"weights": self._has_step("weights"), "batches": self._batches, "masks": self._masks}
@@ -79,7 +96,7 @@ class Feeder:
 
     def _rank_for(self, kind: str) -> int:
         """Replicas share their weights, and nothing else."""
-        return 0 if kind == "weights" and not self._run.steps(self._rank, kind) else self._rank
+        return 0 if kind == "weights" and not self._run.has_rank(self._rank) else self._rank
 
     def _parts(self, kind: str, step: int) -> list[list[Kept]]:
         if kind not in self.feed.kinds or self.feed.start + step >= self.feed.end:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import filecmp
 import json
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
@@ -89,9 +91,12 @@ class KeptWriter:
         self._folder = os.path.join(recording, _FOLDER)
         self._rank = rank
         self._parts: dict[tuple[int, str], int] = {}
+        self._rank_is_taken = False
 
     def write(self, step: int, kind: str, tensors: Sequence[tuple[Spec, Callable[[], bytes]]]) -> None:
         """Asks for one tensor's bytes at a time, so that a model is never held twice."""
+        if self._rank_is_taken:
+            return
         buffers = [spec.name for spec, _ in tensors if spec.buffer]
         header: dict[str, object] = {"__metadata__": {"traindiff": _VERSION, "buffers": json.dumps(buffers)}}
         end = 0
@@ -105,15 +110,22 @@ class KeptWriter:
         part = self._parts[step, kind] = self._parts.get((step, kind), -1) + 1
         path = os.path.join(self._folder, f"rank{self._rank}-step{step}-{kind}-{part}.safetensors")
         os.makedirs(self._folder, exist_ok=True)
-        # Exclusive, or two processes with one rank would mix their values.
-        with open(path, "xb") as file:
-            file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
-            for _, values in tensors:
-                file.write(values())
+        try:
+            # Exclusive, or two processes with one rank would mix their values.
+            with open(path, "xb") as file:
+                file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+                for _, values in tensors:
+                    file.write(values())
+        except FileExistsError:
+            self._rank_is_taken = True
+            sys.stderr.write(
+                f"traindiff: this process keeps no values: another with rank {self._rank} has kept its own\n"
+            )
 
 
 class KeptRun:
     def __init__(self, recording: str) -> None:
+        self._recording = recording
         folder = os.path.join(recording, _FOLDER)
         names = os.listdir(folder) if os.path.isdir(folder) else []
         matches = [match for name in names if (match := _FILE_NAME.fullmatch(name))]
@@ -123,6 +135,16 @@ class KeptRun:
 
     def kinds(self) -> set[str]:
         return {kind for _, _, kind in self._files}
+
+    def has_rank(self, rank: int) -> bool:
+        """A rank may have had nothing to keep, as a pipeline's middle stage has no batches."""
+        return any(key[0] == rank for key in self._files) or any(
+            name.startswith(f"rank{rank}-") for name in os.listdir(self._recording)
+        )
+
+    def same_weights(self, rank: int, other: int, step: int) -> bool:
+        own, others = (self._files.get((each, step, "weights"), []) for each in (rank, other))
+        return bool(own and others) and filecmp.cmp(own[-1], others[-1], shallow=False)
 
     def steps(self, rank: int, kind: str) -> list[int]:
         return sorted(key[1] for key in self._files if (key[0], key[2]) == (rank, kind))

@@ -9,7 +9,7 @@ import platform
 import sys
 import time
 from collections.abc import Mapping
-from typing import Callable, NoReturn, Protocol, Union
+from typing import Callable, NamedTuple, NoReturn, Protocol, Union
 
 from . import _core, _status
 from ._core import Fingerprint, Kind, Reason
@@ -31,6 +31,7 @@ class Feed:
     """`record --from` and the flags that go with it."""
 
     run: str  # a recording's folder
+    ranks: int  # its world size
     kinds: tuple[str, ...]
     start: int  # its step that is fed first
     end: int
@@ -50,6 +51,14 @@ class Options:
     jitter: bool = False
 
 
+class Group(NamedTuple):
+    """A process's place in its framework's process group."""
+
+    rank: int
+    world_size: int
+    job: str  # an id that all its ranks share and no other job has; empty if they could not agree on one
+
+
 class Observer(Protocol):
     """A framework's side of a session."""
 
@@ -65,20 +74,38 @@ class Stop(SystemExit):
 
 
 class Session:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, invocation: str) -> None:
         self.options = options
+        self.invocation = invocation  # shared by the processes that one `record`, or one launcher's agent, started
+        self.turn = 0  # how many blocks this process has recorded into the folder before
+        self.group: Group | None = None  # the first that it joined; it stays after the group is destroyed
         self.recorder = _core.Recorder(options.folder, options.steps)
         self.observer: Observer | None = None
         self.open = True
         self.stopped = False
         self.micro_batch = 0
         self.rank = 0
+        self.world_size = 1
         self._started_ns = time.time_ns()
         self._late: list[tuple[int, Callable[[], Attributes]]] = []
 
-    def describe(self, framework: str, version: str, rank: int, world_size: int) -> None:
+    def place(self) -> _core.Launcher:
+        """The process group knows best. Before there is one, the launcher's variables may know."""
+        place = _core.find_launcher()
+        if self.group is not None:
+            place.rank, place.world_size, place.tasks = self.group.rank, self.group.world_size, 0
+            if not place.launch and self.group.world_size > 1:
+                place.launch = f"group {self.group.job}"
+        elif not place.launch and _is_spawned():
+            place.launch = "spawned"
+        if place.launch and self.turn:
+            place.launch += f", block {self.turn}"
+        return place
+
+    def describe(self, framework: str, version: str) -> None:
         """Say who is recording. Only the script's name is kept, since its arguments can hold secrets."""
-        self.rank = rank
+        place = self.place()
+        self.rank, self.world_size = place.rank, place.world_size
         attributes: dict[str, Value] = {
             "level": self.options.level,
             "framework": framework,
@@ -86,7 +113,17 @@ class Session:
             "python": platform.python_version(),
             "traindiff": _core.__version__,
             "script": os.path.basename(sys.argv[0]) if sys.argv else "",
+            "invocation": self.invocation,
         }
+        job = self.group.job if self.group is not None else ""
+        ids: Attributes = {
+            "job": job or place.launch,
+            "launch": place.launch,
+            "agent": place.agent,
+            "restart": place.restart,
+            "tasks": place.tasks,
+        }
+        attributes.update((key, value) for key, value in ids.items() if value)
         if self.options.steps is not None:
             attributes["steps"] = self.options.steps
         if self.options.jitter:
@@ -94,7 +131,7 @@ class Session:
         if (feed := self.options.feed) is not None:
             attributes["fed"] = ",".join(feed.kinds)
             attributes.update((flag, True) for flag in ("reload_weights", "repeat_batch") if getattr(feed, flag))
-        self.recorder.describe(rank, world_size, self._started_ns, attributes)
+        self.recorder.describe(self.rank, self.world_size, self._started_ns, attributes)
 
     def emit(
         self,
@@ -146,6 +183,9 @@ class Session:
             self.close(Reason.finished)
         elif isinstance(error, KeyboardInterrupt):
             self.close(Reason.interrupted, "SIGINT")
+        elif self.world_size > 1 and self.recorder.updated and self.recorder.step + 1 == self.options.stop_after:
+            # A rank that waits for another before its next forward, as in a pipeline, finds that one gone.
+            self.close(Reason.stopped)
         else:
             self.close(Reason.exception, type(error).__name__)
 
@@ -177,6 +217,12 @@ class Session:
         late, self._late = self._late, []
         for event, read in late:
             self.recorder.annotate(event, read())
+
+
+def _is_spawned() -> bool:
+    """Such a process may turn out to be a rank, though no variable says so."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
 
 
 # The innermost is the one that records.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import importlib
 import os
 import sys
@@ -20,6 +21,8 @@ _inherited: list[Session] = []
 
 def attach(framework: str) -> None:
     """Called by the start-up hook once the user's code has imported `framework`."""
+    if _command_session is None:
+        _notice_failed_workers()
     install_for(_command_session or _begin(_options_from_environment()), framework)
 
 
@@ -30,6 +33,7 @@ def install_for(session: Session, framework: str) -> None:
         if adapter not in adapters:
             adapter.install()
             adapters.append(adapter)
+        importlib.import_module(f"._adapters.{framework}.process", __package__).follow_group(session)
         if session.options.keep or session.options.feed:
             importlib.import_module(f"._adapters.{framework}.functional", __package__).intercept(session.options)
     except Exception as error:
@@ -56,6 +60,7 @@ def _feed_from_environment() -> Feed | None:
     start, _, end = os.environ.get("TRAINDIFF_FROM_STEPS", ":").partition(":")
     return Feed(
         run=os.environ["TRAINDIFF_FROM"],
+        ranks=int(os.environ.get("TRAINDIFF_FROM_RANKS", "1")),
         kinds=_list("TRAINDIFF_FEED"),
         start=int(start or 0),
         end=int(end or sys.maxsize),
@@ -70,7 +75,7 @@ def _list(variable: str) -> tuple[str, ...]:
 
 def _begin(options: Options) -> Session:
     global _command_session
-    _command_session = Session(options)
+    _command_session = Session(options, os.environ.get("TRAINDIFF_INVOCATION", ""))
     sessions.insert(0, _command_session)
     return _command_session
 
@@ -79,6 +84,27 @@ def _close() -> None:
     if _command_session is not None:
         # The interpreter keeps the exception that ended the program, and so does a prompt that merely showed one.
         _command_session.close_after(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def _notice_failed_workers() -> None:
+    """multiprocessing catches the exception that ends a child, so the interpreter never hears of it."""
+    module = sys.modules.get("multiprocessing.process")
+    if module is None:
+        return
+    original = module.BaseProcess.run
+
+    @functools.wraps(original)
+    def run(process: object) -> object:
+        try:
+            return original(process)
+        except BaseException as error:
+            # torch.multiprocessing.spawn reports the exception and then exits.
+            cause = error.__context__ if isinstance(error, SystemExit) and error.code else error
+            if _command_session is not None and isinstance(cause, Exception):
+                _command_session.close_after(cause)
+            raise
+
+    module.BaseProcess.run = run
 
 
 def _after_fork() -> None:

@@ -87,5 +87,5 @@ def _misfit(problems: Sequence[str]) -> Misfit:
     more = f"; and {len(problems) - _MOST_NAMED} more" if len(problems) > _MOST_NAMED else ""
     return Misfit(
         f"the weights don't fit: {'; '.join(problems[:_MOST_NAMED])}{more}. "
-        "Build the same model in both runs, or leave weights out of --feed."
+        "Build the same model in both runs, split alike over any ranks, or leave weights out of --feed."
     )

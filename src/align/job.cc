@@ -1,9 +1,80 @@
 #include "align/job.h"
 
+#include <fmt/core.h>
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <map>
 
+#include "align/restart.h"
+#include "trace/jobs.h"
+
 namespace traindiff {
+namespace {
+
+// Room for the other recordings of a comparison, which are open at the same time.
+constexpr rlim_t kDescriptorsForEachFile = 4;
+
+using PartsByRank = std::map<int64_t, std::vector<RunPart>>;
+
+PartsByRank parts_of(const Attempt& attempt) {
+  PartsByRank parts;
+  for (const ProcessFile& file : attempt.files) parts[file.rank] = {{file.path}};
+  return parts;
+}
+
+// Puts `later` in place of the steps that it repeats, and says which is the first. Changes nothing if it can't tell.
+std::optional<int64_t> resume(PartsByRank& parts, const Attempt& later) {
+  std::vector<RestartedRank> ranks;
+  for (const ProcessFile& file : later.files) {
+    if (parts.contains(file.rank)) ranks.push_back({parts.at(file.rank), file.path});
+  }
+  const std::optional<int64_t> step = ranks.size() == parts.size() ? find_resumed_step(ranks) : std::nullopt;
+  if (!step) return std::nullopt;
+  if (*step == 0) {
+    parts = parts_of(later);
+    return step;
+  }
+  auto rank = ranks.begin();
+  for (auto& [number, own] : parts) {
+    std::erase_if(own, [&](const RunPart& part) { return part.first_step >= *step; });
+    own.push_back({rank++->later, *step});
+  }
+  return step;
+}
+
+std::string remark_on_restart(size_t number, std::optional<int64_t> step) {
+  if (!step) {
+    return fmt::format(
+        "Restart {} is left out: no step was found at which all ranks had the weights that it began with.", number);
+  }
+  if (*step == 0) return fmt::format("Restart {} began again from step 0, and replaces what came before it.", number);
+  return fmt::format("Restart {} resumed at step {}, and its steps are numbered on from there.", number, *step);
+}
+
+Job open_job(const Attempts& attempts, StepRange range, std::vector<std::string> remarks) {
+  const int64_t world_size = attempts.front().world_size;
+  PartsByRank parts = parts_of(attempts.front());
+  for (size_t i = 1; i < attempts.size(); ++i) {
+    remarks.push_back(attempts[i].world_size == world_size
+                          ? remark_on_restart(i, resume(parts, attempts[i]))
+                          : fmt::format("Restart {} is left out: its world size is {}, not {}.", i,
+                                        attempts[i].world_size, world_size));
+  }
+  std::vector<Run> runs;
+  for (auto& [rank, own] : parts) runs.emplace_back(std::move(own), range);
+  return {std::move(runs), world_size, std::move(remarks), attempts.size() > 1};
+}
+
+// The usual soft limit of 1,024 is less than a large job has ranks.
+void allow_open_files(size_t count) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count * kDescriptorsForEachFile) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
 
 std::optional<std::vector<RankStep>> Job::next() {
   std::vector<RankStep> steps;
@@ -19,8 +90,6 @@ std::optional<std::vector<RankStep>> Job::next() {
 void Job::drain() {
   for (Run& run : runs_) run.drain();
 }
-
-int64_t Job::world_size() const { return std::max<int64_t>(runs_.front().header().world_size, 1); }
 
 std::vector<int64_t> Job::missing_ranks() const {
   std::vector<int64_t> missing;
@@ -38,19 +107,15 @@ std::vector<int64_t> Job::missing_ranks() const {
 int64_t Job::steps() const { return std::ranges::min_element(runs_, {}, &Run::steps)->steps(); }
 
 std::vector<Job> open_jobs(const Recording& recording) {
-  std::vector<std::vector<Run>> worlds;
-  std::map<std::pair<int64_t, int64_t>, size_t> seen;     // by world size and rank
-  std::map<std::pair<int64_t, size_t>, size_t> world_of;  // by world size and turn
-  for (const std::filesystem::path& file : recording.files) {
-    Run run(file, recording.steps);
-    const int64_t size = run.header().world_size;
-    const auto [world, added] = world_of.try_emplace({size, seen[{size, run.header().rank}]++}, worlds.size());
-    if (added) worlds.emplace_back();
-    worlds[world->second].push_back(std::move(run));
+  const JobFiles files = sort_into_jobs(recording);
+  allow_open_files(recording.files.size());
+  std::vector<std::string> remarks;
+  for (const std::filesystem::path& file : files.unreadable) {
+    remarks.push_back(fmt::format("{} is left out: its header can't be read.", file.filename().string()));
   }
-  std::ranges::stable_sort(worlds, {}, [](const auto& runs) { return runs.front().header().started_ns; });
   std::vector<Job> jobs;
-  for (std::vector<Run>& runs : worlds) jobs.emplace_back(std::move(runs));
+  for (const Attempts& attempts : files.jobs)
+    jobs.push_back(open_job(attempts, recording.steps, std::exchange(remarks, {})));
   return jobs;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "align/run.h"
@@ -19,26 +20,32 @@ struct RankStep {
 class Job {
  public:
   // `runs` are by rank, and not empty.
-  explicit Job(std::vector<Run> runs) : runs_(std::move(runs)) {}
+  Job(std::vector<Run> runs, int64_t world_size, std::vector<std::string> remarks, bool restarted)
+      : runs_(std::move(runs)), world_size_(world_size), remarks_(std::move(remarks)), restarted_(restarted) {}
 
   // The next chosen step of every rank that was recorded, by rank; nothing once any of them has ended.
   std::optional<std::vector<RankStep>> next();
   // Reads every rank to the end of the range.
   void drain();
 
-  int64_t world_size() const;
+  // The header of a Slurm job's rank 0 may say 1.
+  int64_t world_size() const { return world_size_; }
   // Those with no readable file.
   std::vector<int64_t> missing_ranks() const;
   // How many next() gave, or would have given, once drained.
   int64_t steps() const;
   // One for each recorded rank.
   const std::vector<Run>& runs() const { return runs_; }
+  std::vector<Run>& runs() { return runs_; }
   // Whole sentences for a report's notes.
   std::vector<std::string> remarks() const { return remarks_; }
+  bool restarted() const { return restarted_; }
 
  private:
   std::vector<Run> runs_;
+  int64_t world_size_;
   std::vector<std::string> remarks_;
+  bool restarted_;
   bool ended_ = false;
 };
 

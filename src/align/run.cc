@@ -1,10 +1,33 @@
 #include "align/run.h"
 
+#include <utility>
+
 namespace traindiff {
+
+Run::Run(std::vector<RunPart> parts, StepRange range)
+    : parts_(std::move(parts)), reader_(parts_.front().file), range_(range) {}
+
+std::optional<Step> Run::read() {
+  while (true) {
+    const int64_t first_step = parts_[part_].first_step;
+    const bool is_last = part_ + 1 == parts_.size();
+    std::optional<Step> step = reader_.next();
+    if (step && (is_last || first_step + step->index < parts_[part_ + 1].first_step)) {
+      // A restarted process builds its model anew, but it is the one that has been trained so far.
+      if (first_step > 0 && step->index == 0) {
+        std::erase_if(step->events, [](const Event& event) { return event.kind == Kind::model; });
+      }
+      step->index += first_step;
+      return step;
+    }
+    if (is_last) return std::nullopt;
+    reader_ = Reader(parts_[++part_].file);
+  }
+}
 
 std::optional<Step> Run::next() {
   while (!ended_ && !past_range_) {
-    std::optional<Step> step = reader_.next();
+    std::optional<Step> step = read();
     ended_ = !step;
     if (!step) break;
     steps_in_file_ = step->index + 1;
@@ -18,6 +41,12 @@ std::optional<Step> Run::next() {
 
 void Run::drain() {
   while (next()) {
+  }
+}
+
+void Run::skip_rest() {
+  drain();
+  while (read()) {
   }
 }
 

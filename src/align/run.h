@@ -1,24 +1,37 @@
-// The chosen steps of one process, in order.
+// The chosen steps of one process, or of one rank over its restarts, in order.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 #include "trace/reader.h"
 #include "trace/recording.h"
 
 namespace traindiff {
 
+// A file that stands for the steps from `first_step` up to the next part's.
+struct RunPart {
+  std::filesystem::path file;
+  int64_t first_step = 0;
+};
+
 class Run {
  public:
-  Run(const std::filesystem::path& file, StepRange range) : reader_(file), range_(range) {}
+  Run(const std::filesystem::path& file, StepRange range) : Run(std::vector<RunPart>{{file}}, range) {}
+  // The first part starts at step 0.
+  Run(std::vector<RunPart> parts, StepRange range);
 
+  // Steps are numbered on from part to part, and not from the start of the range.
   std::optional<Step> next();
   const Header& header() const { return reader_.header(); }
+  const std::filesystem::path& file() const { return parts_[part_].file; }
 
   // Reads on to the end of the range.
   void drain();
+  // Reads on to the end of the last file, so that reader() knows how the process ended.
+  void skip_rest();
 
   // The rest is known once next() has given nothing.
   int64_t steps() const { return steps_; }  // in the range
@@ -28,6 +41,10 @@ class Run {
   const Reader& reader() const { return reader_; }
 
  private:
+  std::optional<Step> read();
+
+  std::vector<RunPart> parts_;
+  size_t part_ = 0;
   Reader reader_;
   StepRange range_;
   int64_t steps_ = 0;

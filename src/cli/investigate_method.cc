@@ -57,8 +57,11 @@ bool lacks_culprit(const Finding& finding) {
 }
 
 bool has_targets(const Recording& recording) {
-  const std::optional<Step> step = Reader(recording.files.front()).next();
-  return step && std::ranges::count(step->events, Kind::target, &Event::kind) > 0;
+  // In a pipeline, only the last stage has any.
+  return std::ranges::any_of(recording.files, [](const std::filesystem::path& file) {
+    const std::optional<Step> step = Reader(file).next();
+    return step && std::ranges::count(step->events, Kind::target, &Event::kind) > 0;
+  });
 }
 
 class Investigation {

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <utility>
 
+#include "align/job.h"
 #include "cli/console.h"
 #include "cli/record_settings.h"
 #include "cli/recorded_run.h"
@@ -51,11 +52,19 @@ void show_tail(const fs::path& log) {
   for (const std::string& line : lines) std::fputs(fmt::format("  | {}\n", printable(line)).c_str(), stderr);
 }
 
-void check_outcome(const Outcome& outcome, Side side, const fs::path& log) {
+// The rank that stops first leaves the others waiting for it in vain, and their launcher then reports a failure.
+bool ranks_were_stopped(const fs::path& folder, int64_t steps) {
+  std::vector<Job> jobs = open_jobs(open_recording(folder));
+  if (jobs.size() != 1 || jobs.front().world_size() == 1 || !jobs.front().missing_ranks().empty()) return false;
+  jobs.front().drain();
+  return jobs.front().steps() == steps;
+}
+
+void check_outcome(const Outcome& outcome, Side side, const fs::path& folder, int64_t steps, const fs::path& log) {
   const auto [status, signal] = outcome.ending;
   if (signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT) throw Interrupted(signal);
   if (outcome.refusal) throw InputError(*outcome.refusal);
-  if (status == 0 && signal == 0 && !outcome.problem) return;
+  if (!outcome.problem && ((status == 0 && signal == 0) || ranks_were_stopped(folder, steps))) return;
   show_tail(log);
   if (status == 0 && signal == 0) throw InputError(fmt::format("--{}: {}", side_name(side), *outcome.problem));
   throw InputError(fmt::format(
@@ -106,7 +115,7 @@ Recording Runs::record(const Trial& trial, bool keep) {
                                         .folder = folder_ / name,
                                         .settings = parse_settings(flags),
                                         .verify = true});
-  check_outcome(outcome, trial.side, log);
+  check_outcome(outcome, trial.side, folder_ / name, steps, log);
   return open_recording(folder_ / name);
 }
 

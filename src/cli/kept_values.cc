@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <sstream>
 
+#include "align/job.h"
 #include "cli/table.h"
 #include "report/text.h"
 #include "trace/kept_files.h"
@@ -28,8 +30,11 @@ using Kept = std::map<std::string, KeptKind, std::less<>>;
 
 Kept kept_in(const Recording& recording) {
   Kept kept;
-  if (recording.files.empty()) return kept;
-  for (const KeptFile& file : kept_files(recording.files.front().parent_path())) {
+  std::set<fs::path> folders;
+  for (const fs::path& file : recording.files) folders.insert(file.parent_path());
+  std::vector<KeptFile> files;
+  for (const fs::path& folder : folders) std::ranges::move(kept_files(folder), std::back_inserter(files));
+  for (const KeptFile& file : files) {
     if (!recording.steps.contains(file.step)) continue;
     std::error_code error;
     const uintmax_t size = fs::file_size(file.path, error);
@@ -67,6 +72,17 @@ Recording open_source(const Arguments& arguments) {
     throw InputError("--from and --output name the same folder. Record into another one.");
   }
   return source;
+}
+
+// Of the job whose values were kept: the first.
+int64_t source_world_size(const Recording& source) {
+  const std::vector<Job> jobs = open_jobs(source);
+  if (jobs.front().restarted()) {
+    throw InputError(fmt::format(
+        "--from: {} was restarted, and has the values of only one attempt. Record it again, with no restart.",
+        source.name));
+  }
+  return jobs.front().world_size();
 }
 
 void check_kept(const Recording& source, const Kept& kept, const std::string& kind) {
@@ -111,6 +127,7 @@ Variables feeding_settings(const Arguments& arguments) {
   }
   return {{"TRAINDIFF_FROM", fs::absolute(source.files.front()).parent_path()},
           {"TRAINDIFF_FROM_STEPS", fmt::format("{}:{}", source.steps.start, source.steps.end)},
+          {"TRAINDIFF_FROM_RANKS", std::to_string(source_world_size(source))},
           {"TRAINDIFF_FEED", listed(kinds)}};
 }
 

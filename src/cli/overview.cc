@@ -2,109 +2,117 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
+#include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
+#include "align/job.h"
 #include "cli/console.h"
 #include "cli/kept_values.h"
-#include "cli/selected_steps.h"
+#include "cli/step_table.h"
 #include "cli/table.h"
+#include "cli/trainings.h"
 #include "report/text.h"
-#include "trace/step_summary.h"
 
 namespace traindiff {
 namespace {
 
-// Enough to see a curve's shape, on about one screen.
-constexpr size_t kMaxRows = 40;
-// Of models, and of runs of detailed steps.
+// Of models, and of runs of steps or ranks.
 constexpr size_t kMaxListed = 10;
 
-struct StepLine {
-  int64_t index = 0;
-  std::optional<double> loss;
-  std::optional<double> learning_rate;
-  std::optional<double> gradient_norm;
-  bool complete = false;
-
-  bool finite() const { return std::isfinite(loss.value_or(0)) && std::isfinite(gradient_norm.value_or(0)); }
-};
-
-// Evenly spaced steps of a run of unknown length, its last, and the first that is not finite.
-class ThinnedSteps {
+// Ascending numbers, as "0-3, 8".
+class Numbers {
  public:
-  void add(const StepLine& line) {
-    if (seen_++ % stride_ == 0) kept_.push_back(line);
-    if (kept_.size() > kMaxRows) {
-      for (size_t i = 0; 2 * i < kept_.size(); ++i) kept_[i] = kept_[2 * i];
-      kept_.resize((kept_.size() + 1) / 2);
-      stride_ *= 2;
+  void add(int64_t number) {
+    if (!runs_.empty() && number <= runs_.back().end) {
+      runs_.back().end = std::max(runs_.back().end, number + 1);
+    } else if (runs_.size() <= kMaxListed) {
+      runs_.push_back({number, number + 1});
     }
-    if (!line.finite() && !first_nonfinite_) first_nonfinite_ = line;
-    last_ = line;
   }
 
-  std::map<int64_t, StepLine> lines() const {
-    std::map<int64_t, StepLine> lines;
-    for (const StepLine& line : kept_) lines[line.index] = line;
-    for (const auto& line : {first_nonfinite_, last_}) {
-      if (line) lines[line->index] = *line;
+  std::string list() const {
+    std::string out;
+    for (size_t i = 0; i < runs_.size(); ++i) {
+      if (i == kMaxListed) return out + " and more";
+      out += fmt::format("{}{}", i == 0 ? "" : ", ", runs_[i].start);
+      if (runs_[i].end - runs_[i].start > 1) out += fmt::format("-{}", runs_[i].end - 1);
     }
-    return lines;
+    return out.empty() ? "none" : out;
   }
-  int64_t seen() const { return seen_; }
-  int64_t stride() const { return stride_; }
+
+  std::string as_ranks() const {
+    return (runs_.size() == 1 && runs_.front().end - runs_.front().start == 1 ? "rank " : "ranks ") + list();
+  }
 
  private:
-  std::vector<StepLine> kept_;
-  std::optional<StepLine> first_nonfinite_;
-  std::optional<StepLine> last_;
-  int64_t seen_ = 0;
-  int64_t stride_ = 1;
+  std::vector<StepRange> runs_;  // one more than is listed, to know that there are more
 };
 
+// Texts in the order in which they first came, each with the ranks that it is true of.
+using ByRanks = std::vector<std::pair<Row, Numbers>>;
+
+void add_rank(ByRanks& groups, const Row& row, int64_t rank) {
+  auto group = std::ranges::find(groups, row, &ByRanks::value_type::first);
+  if (group == groups.end()) group = groups.insert(group, {row, {}});
+  group->second.add(rank);
+}
+
 struct Contents {
-  ThinnedSteps steps;
+  StepTable steps;
   int64_t end = 0;  // one past the last step
   int64_t tensors = 0;
   int64_t calls = 0;
-  std::vector<StepRange> detailed;  // one more than is listed, to know that there are more
-  std::vector<Row> models;
-  int64_t model_count = 0;
-  std::vector<int64_t> model_starts;  // distinct steps
+  Numbers detailed;
+  ByRanks models;
+  int64_t unlisted_models = 0;
+  std::map<int64_t, Trainings> trainings;  // by rank
 };
 
-void add_model(Contents& contents, int64_t step, const Event& event) {
-  ++contents.model_count;
-  if (contents.models.size() == kMaxListed) return;
+void add_model(Contents& contents, int64_t step, int64_t rank, const Event& event) {
   const auto parameters = event.attributes.find("@parameters");
   const auto* count = parameters == event.attributes.end() ? nullptr : std::get_if<int64_t>(&parameters->second);
-  contents.models.push_back({fmt::format("step {}", step), text(event.attributes, "@class").value_or(""), event.name,
-                             count ? counted(*count, "parameter") : ""});
-  if (contents.model_starts.empty() || contents.model_starts.back() != step) contents.model_starts.push_back(step);
+  add_rank(contents.models,
+           {fmt::format("step {}", step), text(event.attributes, "@class").value_or(""), event.name,
+            count ? counted(*count, "parameter") : ""},
+           rank);
+  if (contents.models.size() <= kMaxListed) return;
+  contents.models.pop_back();
+  ++contents.unlisted_models;
 }
 
-Contents read_contents(Reader& reader, const StepRange& range) {
+void add_step(Contents& contents, int64_t index, int64_t rank, const Step& step) {
+  contents.end = std::max(contents.end, index + 1);
+  if (step.detailed) contents.detailed.add(index);
+  contents.trainings[rank].add(index, step);
+  for (const Event& event : step.events) {
+    contents.tensors += event.tensor ? 1 : 0;
+    contents.calls += event.kind == Kind::call ? 1 : 0;
+    if (event.kind == Kind::model) add_model(contents, index, rank, event);
+  }
+}
+
+// Unlike Job::next(), this goes on for as long as any rank does.
+Contents read_contents(Job& job, const StepRange& range) {
   Contents contents;
-  while (const std::optional<Step> step = next_in(reader, range)) {
-    contents.steps.add({step->index, step_loss(*step), learning_rate(*step), gradient_norm(*step), step->complete});
-    contents.end = step->index + 1;
-    if (step->detailed && !contents.detailed.empty() && contents.detailed.back().end == step->index) {
-      ++contents.detailed.back().end;
-    } else if (step->detailed && contents.detailed.size() <= kMaxListed) {
-      contents.detailed.push_back({step->index, step->index + 1});
+  while (true) {
+    StepLine line;
+    size_t ranks = 0;
+    for (Run& run : job.runs()) {
+      const std::optional<Step> step = run.next();
+      if (!step) continue;
+      ++ranks;
+      line.index = step->index - range.start;
+      line.add(*step);
+      add_step(contents, line.index, run.header().rank, *step);
     }
-    for (const Event& event : step->events) {
-      contents.tensors += event.tensor ? 1 : 0;
-      contents.calls += event.kind == Kind::call ? 1 : 0;
-      if (event.kind == Kind::model) add_model(contents, step->index, event);
-    }
+    if (ranks == 0) break;
+    line.complete &= ranks == job.runs().size();
+    contents.steps.add(line);
   }
-  // How the process ended is only known at the end of its file.
-  while (reader.next()) {
-  }
+  for (Run& run : job.runs()) run.skip_rest();
   return contents;
 }
 
@@ -128,38 +136,61 @@ std::string ending(const Reader& reader) {
   return "the recorder failed" + detail;
 }
 
-std::string range_list(const std::vector<StepRange>& ranges) {
-  std::string out;
-  for (size_t i = 0; i < ranges.size(); ++i) {
-    if (i == kMaxListed) return out + " and more";
-    out += fmt::format("{}{}", i == 0 ? "" : ", ", ranges[i].start);
-    if (ranges[i].end - ranges[i].start > 1) out += fmt::format("-{}", ranges[i].end - 1);
+std::vector<Row> ending_rows(const Job& job, const Contents& contents) {
+  ByRanks endings;
+  for (const Run& run : job.runs()) {
+    const bool is_short = run.steps() < contents.steps.seen();
+    add_rank(endings, {ending(run.reader()) + (is_short ? ", after " + counted(run.steps(), "step") : "")},
+             run.header().rank);
   }
-  return out.empty() ? "none" : out;
+  std::vector<Row> rows;
+  for (const auto& [how, ranks] : endings) {
+    rows.push_back({rows.empty() ? "end" : "", (job.world_size() > 1 ? ranks.as_ranks() + ": " : "") + how.front()});
+  }
+  return rows;
 }
 
-std::string process_section(const std::filesystem::path& file, const Reader& reader, const Contents& contents) {
-  const Header& header = reader.header();
+std::string job_section(const Job& job, const Contents& contents) {
+  const Run& first = job.runs().front();
   std::vector<Row> rows;
-  for (const auto& [key, value] : header.attributes) {
-    if (std::string shown = to_string(value); !shown.empty()) rows.push_back({key, std::move(shown)});
+  if (const std::vector<int64_t> ranks = job.missing_ranks(); !ranks.empty()) {
+    Numbers missing;
+    for (const int64_t rank : ranks) missing.add(rank);
+    rows.push_back({"missing", missing.as_ranks()});
+  }
+  // These only say which files belong together.
+  const std::set<std::string_view> ids = {"agent", "invocation", "job", "launch", "restart", "tasks"};
+  for (const auto& [key, value] : first.header().attributes) {
+    if (std::string shown = to_string(value); !shown.empty() && !ids.contains(key))
+      rows.push_back({key, std::move(shown)});
   }
   rows.push_back({"holds", fmt::format("{}, {}, {}", counted(contents.steps.seen(), "step"),
                                        counted(contents.tensors, "tensor"), counted(contents.calls, "module call"))});
-  rows.push_back({"detailed steps", range_list(contents.detailed)});
-  rows.push_back({"end", ending(reader)});
-  return fmt::format("\nrank {} of {}, in {}\n{}", header.rank, header.world_size, printable(file.filename().string()),
-                     aligned(rows));
+  rows.push_back({"detailed steps", contents.detailed.list()});
+  for (const Row& row : ending_rows(job, contents)) rows.push_back(row);
+
+  std::string out = job.runs().size() > 1 ? fmt::format("\na job of {}\n", counted(job.world_size(), "rank"))
+                                          : fmt::format("\nrank {} of {}, in {}\n", first.header().rank,
+                                                        job.world_size(), printable(first.file().filename().string()));
+  out += aligned(rows);
+  for (const std::string& remark : job.remarks()) out += wrapped(remark, 2);
+  return out;
 }
 
-std::string model_section(const Recording& recording, const Contents& contents) {
-  if (contents.models.empty()) return "";
-  std::string out = "\nnew models\n" + aligned(contents.models);
-  const int64_t unlisted = contents.model_count - std::ssize(contents.models);
-  if (unlisted > 0) out += fmt::format("  and {} more\n", with_commas(unlisted));
+// A range of steps holds for all ranks, so only the starts that they share can be used.
+std::vector<int64_t> shared_starts(const Contents& contents) {
+  std::vector<int64_t> shared;
+  for (const auto& [rank, trainings] : contents.trainings) {
+    const std::vector<int64_t> own = trainings.starts();
+    if (rank == contents.trainings.begin()->first) shared = own;
+    std::erase_if(shared, [&](int64_t step) { return !std::ranges::binary_search(own, step); });
+  }
+  return shared;
+}
 
-  const std::vector<int64_t>& starts = contents.model_starts;
-  if (starts.size() < 2) return out;
+std::string comparing_advice(const Recording& recording, const Contents& contents) {
+  const std::vector<int64_t> starts = shared_starts(contents);
+  if (starts.size() < 2) return "";
   std::error_code ignored;
   const bool has_range = !std::filesystem::exists(recording.name, ignored);
   const std::string run = has_range ? recording.name.substr(0, recording.name.rfind('@')) : recording.name;
@@ -167,20 +198,17 @@ std::string model_section(const Recording& recording, const Contents& contents) 
     return fmt::format("{}@{}:{}", run, recording.steps.start + start, recording.steps.start + end);
   };
   const int64_t second_end = starts.size() > 2 ? starts[2] : contents.end;
-  return fmt::format("{}  To compare the first two: {}\n", out,
+  return fmt::format("  To compare the first two: {}\n",
                      shell_line({"traindiff", "diff", select(starts[0], starts[1]), select(starts[1], second_end)}));
 }
 
-std::string step_section(const ThinnedSteps& steps) {
-  if (steps.seen() == 0) return "";
-  const auto cell = [](const std::optional<double>& value) { return value ? brief(*value) : "-"; };
-  std::vector<Row> rows = {{"step", "loss", "learning rate", "gradient norm"}};
-  for (const auto& [index, line] : steps.lines()) {
-    rows.push_back({std::to_string(index), cell(line.loss), cell(line.learning_rate), cell(line.gradient_norm),
-                    line.complete ? "" : "(incomplete)"});
-  }
-  const std::string thinned = fmt::format(" (one in {}; RUN@START:END shows a part)", with_commas(steps.stride()));
-  return fmt::format("\nsteps{}\n{}", steps.stride() == 1 ? "" : thinned, aligned(rows));
+std::string model_section(const Recording& recording, const Contents& contents, bool has_ranks) {
+  if (contents.models.empty()) return "";
+  std::vector<Row> rows;
+  for (const auto& [row, ranks] : contents.models) rows.emplace_back(row).push_back(has_ranks ? ranks.as_ranks() : "");
+  std::string out = "\nnew models\n" + aligned(rows);
+  if (contents.unlisted_models > 0) out += fmt::format("  and {} more\n", with_commas(contents.unlisted_models));
+  return out + comparing_advice(recording, contents);
 }
 
 }  // namespace
@@ -190,17 +218,19 @@ std::string overview(const Recording& recording) {
   if (recording.files.empty()) return name + ": nothing was recorded\n";
   const size_t count = recording.files.size();
   std::string out = fmt::format("{}: {} {}\n", name, count, count == 1 ? "process" : "processes");
-  std::string first_process;
-  for (const auto& file : recording.files) {
-    Reader reader(file);
-    const Contents contents = read_contents(reader, recording.steps);
-    out += process_section(file, reader, contents);
-    if (file == recording.files.front())
-      first_process = model_section(recording, contents) + step_section(contents.steps);
+  std::vector<Job> jobs = open_jobs(recording);
+  std::string first_job;
+  for (Job& job : jobs) {
+    const Contents contents = read_contents(job, recording.steps);
+    const bool has_ranks = job.runs().size() > 1;
+    out += job_section(job, contents);
+    if (&job == jobs.data())
+      first_job = model_section(recording, contents, has_ranks) + contents.steps.section(has_ranks);
   }
   out += kept_section(recording);
-  if (count > 1) out += "\nWhat follows is from the first process. For another, give its file as RUN.\n";
-  return out + first_process;
+  if (jobs.size() > 1)
+    out += "\nWhat follows is from the first of them. For a process of another, give its file as RUN.\n";
+  return out + first_job;
 }
 
 }  // namespace traindiff

@@ -7,6 +7,8 @@
 
 #include "cli/console.h"
 #include "cli/installation.h"
+#include "trace/folder.h"
+#include "trace/jobs.h"
 #include "trace/reader.h"
 #include "trace/recording.h"
 
@@ -59,6 +61,7 @@ std::optional<std::string> failure_in(const Recording& recording) {
 std::optional<std::string> find_problem(const fs::path& folder, bool verify, const StatusChannel& channel,
                                         const Ending& ending) {
   const Recording recording = open_recording(folder);
+  sort_into_jobs(recording);  // throws if another job has used the folder at the same time
   std::optional<std::string> failure = channel.first("failed");
   if (!failure && verify) failure = failure_in(recording);
   if (failure)
@@ -76,7 +79,12 @@ Outcome run_recorded(const RecordedRun& run) {
   Variables variables = run.settings;
   variables["PYTHONPATH"] = python_path_with(shared_folder("hook"));
   variables["TRAINDIFF_STATUS"] = channel.address();
-  prepare_folder(run.folder, run.force);
+  variables["TRAINDIFF_INVOCATION"] = fresh_id();
+  const FolderClaim claim(run.folder, run.force, find_launcher());
+  if (claim.joined()) {
+    tell("note",
+         fmt::format("{} is being recorded into, so this is taken for another part of that job.", run.folder.string()));
+  }
   const fs::path folder = fs::canonical(run.folder);
   variables["TRAINDIFF_RECORD"] = folder;
 

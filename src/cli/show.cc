@@ -1,30 +1,45 @@
 // traindiff show
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <iterator>
 #include <set>
 
+#include "align/job.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/event_view.h"
 #include "cli/near_names.h"
 #include "cli/overview.h"
-#include "cli/selected_steps.h"
 #include "cli/whole_number.h"
 #include "report/text.h"
 
 namespace traindiff {
 namespace {
 
-std::optional<Step> step_at(Reader& reader, const StepRange& range, int64_t index) {
-  while (std::optional<Step> step = next_in(reader, range)) {
+std::vector<Run> all_runs(const Recording& recording) {
+  std::vector<Run> runs;
+  for (Job& job : open_jobs(recording)) std::ranges::move(job.runs(), std::back_inserter(runs));
+  return runs;
+}
+
+// The next step of the range, counted again from its start.
+std::optional<Step> next_in(Run& run, const StepRange& range) {
+  std::optional<Step> step = run.next();
+  if (step) step->index -= range.start;
+  return step;
+}
+
+std::optional<Step> step_at(Run& run, const StepRange& range, int64_t index) {
+  while (std::optional<Step> step = next_in(run, range)) {
     if (step->index == index) return step;
     if (step->index > index) break;
   }
   return std::nullopt;
 }
 
-std::string heading(const Reader& reader, const Step& step) {
-  return fmt::format("step {} of rank {}{}{}\n", step.index, reader.header().rank, step.detailed ? "" : ", in brief",
+std::string heading(const Run& run, const Step& step) {
+  return fmt::format("step {} of rank {}{}{}\n", step.index, run.header().rank, step.detailed ? "" : ", in brief",
                      step.complete ? "" : ", incomplete");
 }
 
@@ -35,10 +50,9 @@ std::string heading(const Reader& reader, const Step& step) {
 
 std::string one_step(const Recording& recording, int64_t index) {
   std::string out;
-  for (const auto& file : recording.files) {
-    Reader reader(file);
-    if (const auto step = step_at(reader, recording.steps, index)) {
-      out += (out.empty() ? "" : "\n") + heading(reader, *step) + event_list(*step);
+  for (Run& run : all_runs(recording)) {
+    if (const auto step = step_at(run, recording.steps, index)) {
+      out += (out.empty() ? "" : "\n") + heading(run, *step) + event_list(*step);
     }
   }
   if (out.empty()) refuse_step(recording, index);
@@ -58,10 +72,9 @@ std::string one_name(const Recording& recording, const std::string& name, std::o
   std::set<std::string> other_names;
   bool any_step = false;
   bool any_detailed = false;
-  for (const auto& file : recording.files) {
-    Reader reader(file);
+  for (Run& run : all_runs(recording)) {
     std::string found;
-    while (const auto step = index ? step_at(reader, recording.steps, *index) : next_in(reader, recording.steps)) {
+    while (const auto step = index ? step_at(run, recording.steps, *index) : next_in(run, recording.steps)) {
       any_step = true;
       any_detailed |= step->detailed;
       for (const Event& event : step->events) {
@@ -73,7 +86,7 @@ std::string one_name(const Recording& recording, const std::string& name, std::o
       }
       if (found.empty()) continue;
       out += fmt::format("{}{}, in {}{}", out.empty() ? "" : "\n", name.empty() ? "the root module" : printable(name),
-                         heading(reader, *step), found);
+                         heading(run, *step), found);
       break;
     }
   }

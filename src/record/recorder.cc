@@ -1,15 +1,52 @@
 #include "record/recorder.h"
 
+#include <unistd.h>
+
+#include <fstream>
+#include <stdexcept>
 #include <utility>
 
 namespace traindiff {
+namespace {
+
+constexpr size_t kCopyBytes = size_t{1} << 20;
+
+void copy_rest(const std::filesystem::path& path, std::streamoff start, Sink& sink) {
+  std::ifstream file(path, std::ios::binary);
+  file.seekg(start);
+  std::string buffer(kCopyBytes, '\0');
+  while (file.read(buffer.data(), std::ssize(buffer)).gcount() > 0) {
+    sink.write({buffer.data(), static_cast<size_t>(file.gcount())});
+  }
+  if (!file.eof()) throw std::runtime_error("cannot read " + path.string());
+}
+
+}  // namespace
 
 Recorder::Output::Output(const std::filesystem::path& folder, const Header& header)
-    : sink(folder, header.rank), writer(sink, header), guard(sink.descriptor()) {}
+    : sink(folder, header.rank),
+      writer(sink, header),
+      header_bytes(lseek(sink.descriptor(), 0, SEEK_END)),
+      guard(sink.descriptor()) {}
 
 Recorder::Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps)
     : folder_(std::move(folder)), chosen_steps_(detailed_steps) {
   part_.detailed = wants_detail(0);
+}
+
+void Recorder::describe(Header header) {
+  if (output_ && header != header_) {
+    auto moved = std::make_unique<Output>(folder_, header);
+    try {
+      copy_rest(output_->sink.path(), output_->header_bytes, moved->sink);
+    } catch (...) {
+      unlink(moved->sink.path().c_str());
+      throw;
+    }
+    unlink(output_->sink.path().c_str());
+    output_ = std::move(moved);
+  }
+  header_ = std::move(header);
 }
 
 bool Recorder::wants_detail(int64_t step) const {

@@ -28,7 +28,8 @@ class Recorder {
   // The file is created by the first flush, so a process that never trains leaves none.
   Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps);
 
-  void describe(Header header) { header_ = std::move(header); }
+  // A process may learn its rank only after it has begun to write. Its frames then move to a file with the new header.
+  void describe(Header header);
 
   int64_t step() const { return part_.index; }
   bool detailed() const { return part_.detailed; }
@@ -52,6 +53,7 @@ class Recorder {
     Output(const std::filesystem::path& folder, const Header& header);
     FileSink sink;
     Writer writer;
+    std::streamoff header_bytes;
     TerminationGuard guard;
   };
 

@@ -8,7 +8,8 @@
 
 namespace traindiff {
 
-// An empty file. It tells a folder in which nothing was recorded from one that is no recording.
+// An empty file. It tells a folder in which nothing was recorded from one that is no recording, and
+// it is locked while the folder is recorded into.
 inline constexpr std::string_view kMarkerName = ".traindiff-recording";
 
 // "rank3-5f0c1a9e77b2d481.traindiff"

@@ -22,10 +22,11 @@ std::optional<int64_t> take_number(std::string_view& text, std::string_view labe
 std::optional<KeptFile> parse(const fs::path& path) {
   const std::string name = path.filename();
   std::string_view rest = name;
-  const auto step = take_number(rest, "rank") ? take_number(rest, "-step") : std::nullopt;
+  const auto rank = take_number(rest, "rank");
+  const auto step = rank ? take_number(rest, "-step") : std::nullopt;
   for (const std::string_view kind : kKeptKinds) {
-    if (step && take_number(rest, '-' + std::string(kind) + '-')) {
-      return rest == ".safetensors" ? std::optional(KeptFile{path, *step, std::string(kind)}) : std::nullopt;
+    if (rank && step && take_number(rest, '-' + std::string(kind) + '-')) {
+      return rest == ".safetensors" ? std::optional(KeptFile{path, *rank, *step, std::string(kind)}) : std::nullopt;
     }
   }
   return std::nullopt;

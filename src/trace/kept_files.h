@@ -16,6 +16,7 @@ inline constexpr std::array<std::string_view, 3> kKeptKinds = {"weights", "batch
 // "kept/rank0-step3-weights-0.safetensors"
 struct KeptFile {
   std::filesystem::path path;
+  int64_t rank = 0;
   int64_t step = 0;
   std::string kind;
 };

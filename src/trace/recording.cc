@@ -1,17 +1,16 @@
 #include "trace/recording.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
+#include <map>
+#include <set>
 #include <system_error>
 #include <tuple>
 
 #include "trace/file_names.h"
-#include "trace/kept_files.h"
+#include "trace/process_file.h"
 #include "trace/reader.h"
 
 namespace traindiff {
@@ -20,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kHowToRecord = "Make one with `traindiff record -o DIR -- COMMAND`.";
-constexpr mode_t kMarkerMode = 0666;  // less the umask
 
 // Leaves `step` as it is if `text` is empty.
 bool parse_step(std::string_view text, int64_t& step) {
@@ -34,33 +32,66 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-std::vector<fs::path> process_files(const fs::path& folder) {
-  std::vector<fs::path> files;
+std::vector<ProcessFile> read_folder(const fs::path& folder) {
+  std::vector<ProcessFile> files;
+  for (const fs::path& path : process_files_in(folder)) files.push_back(read_process_file(path));
+  return files;
+}
+
+std::vector<ProcessFile> read_subfolders(const fs::path& folder) {
+  std::vector<ProcessFile> files;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
-    if (is_process_file(entry->path())) files.push_back(entry->path());
-  }
-  if (error) {
-    throw InputError(fmt::format("cannot list {}: {}. Check its permissions.", folder.string(), error.message()));
+    try {
+      if (std::error_code ignored; !entry->is_directory(ignored)) continue;
+      for (ProcessFile& file : read_folder(entry->path())) files.push_back(std::move(file));
+    } catch (const InputError&) {
+      // A subfolder may be anybody's. If it is a machine's, that machine's ranks are reported as missing.
+      continue;
+    }
   }
   return files;
 }
 
-// A file whose header is lost goes last, so that it never stands for rank 0.
-void sort_by_rank_and_start(std::vector<fs::path>& files) {
-  std::vector<std::tuple<bool, int64_t, int64_t, fs::path>> keys;
-  for (const fs::path& file : files) {
-    const Reader reader(file);
-    keys.emplace_back(reader.damage().has_value(), reader.header().rank, reader.header().started_ns, file);
+// Machines' own folders may have been copied into one. But a folder with recordings in it is not always one itself.
+std::vector<ProcessFile> read_with_subfolders(const fs::path& folder) {
+  std::vector<ProcessFile> files = read_folder(folder);
+  if (files.empty() && !is_there(folder / kMarkerName)) {
+    files = read_subfolders(folder);
+    const auto is_rank = [](const ProcessFile& file) { return file.world_size > 1; };
+    return std::ranges::any_of(files, is_rank) ? files : std::vector<ProcessFile>();
   }
-  std::ranges::sort(keys);
-  std::ranges::transform(keys, files.begin(), [](const auto& key) { return std::get<fs::path>(key); });
+  std::set<std::string> jobs;
+  for (const ProcessFile& file : files) {
+    if (!file.job.empty() && file.job != file.launch) jobs.insert(file.job);
+  }
+  if (jobs.empty()) return files;
+  for (ProcessFile& file : read_subfolders(folder)) {
+    if (jobs.contains(file.job)) files.push_back(std::move(file));
+  }
+  return files;
 }
 
-[[noreturn]] void refuse_folder(const fs::path& folder, const std::error_code& error) {
-  throw InputError(fmt::format("cannot record into {}: {}. Choose a folder that you can write to.", folder.string(),
-                               error.message()));
+// Copies of a shared folder hold the same files, some of them as they were earlier.
+void drop_copies(std::vector<ProcessFile>& files) {
+  std::map<std::tuple<fs::path, int64_t, int64_t>, ProcessFile> longest;
+  for (const ProcessFile& file : files) {
+    ProcessFile& known = longest.try_emplace({file.path.filename(), file.rank, file.started_ns}, file).first->second;
+    if (std::error_code ignored; fs::file_size(file.path, ignored) > fs::file_size(known.path, ignored)) known = file;
+  }
+  files.clear();
+  for (auto& [key, file] : longest) files.push_back(std::move(file));
+}
+
+// A file whose header is lost goes last, so that it never stands for rank 0.
+std::vector<fs::path> by_rank_and_start(std::vector<ProcessFile> files) {
+  drop_copies(files);
+  std::ranges::stable_sort(
+      files, {}, [](const ProcessFile& file) { return std::tuple(!file.has_header, file.rank, file.started_ns); });
+  std::vector<fs::path> paths(files.size());
+  std::ranges::transform(files, paths.begin(), &ProcessFile::path);
+  return paths;
 }
 
 }  // namespace
@@ -99,43 +130,14 @@ Recording open_recording(const std::string& argument) {
   if (error) throw InputError(fmt::format("cannot open {}: {}. Check the path.", path.string(), error.message()));
 
   if (fs::is_directory(status)) {
-    recording.files = process_files(path);
+    recording.files = by_rank_and_start(read_with_subfolders(path));
   } else if (is_process_file(path)) {
-    recording.files = {path};
+    recording.files = by_rank_and_start({read_process_file(path)});
   }
   if (recording.files.empty() && !is_there(path / kMarkerName)) {
     throw InputError(fmt::format("{} is not a traindiff recording. {}", path.string(), kHowToRecord));
   }
-  sort_by_rank_and_start(recording.files);
   return recording;
-}
-
-// Several machines may do this to one shared folder at once, so each part succeeds if another has done it already.
-void prepare_folder(const fs::path& folder, bool force) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (std::error_code ignored; !fs::is_directory(folder, ignored)) {
-    refuse_folder(folder, error ? error : std::make_error_code(std::errc::not_a_directory));
-  }
-  std::vector<fs::path> earlier = process_files(folder);
-  for (const KeptFile& file : kept_files(folder)) earlier.push_back(file.path);
-  if (!earlier.empty() && !force) {
-    throw InputError(fmt::format("{} already holds a recording. Choose another folder, or replace it with --force.",
-                                 folder.string()));
-  }
-  if (access(folder.c_str(), W_OK | X_OK) != 0) refuse_folder(folder, {errno, std::generic_category()});
-  for (const fs::path& file : earlier) {
-    fs::remove(file, error);
-    if (error) refuse_folder(folder, error);
-  }
-  // This fails, as it should, if the user has files there too.
-  if (!earlier.empty()) rmdir((folder / kKeptFolder).c_str());
-  const int marker = open((folder / kMarkerName).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kMarkerMode);
-  if (marker >= 0) {
-    close(marker);
-  } else if (errno != EEXIST) {
-    refuse_folder(folder, {errno, std::generic_category()});
-  }
 }
 
 }  // namespace traindiff

@@ -1,4 +1,4 @@
-// A recording is a folder with one file for each training process.
+// A recording is a folder with one file for each training process, or with a subfolder of them for each machine.
 #pragma once
 
 #include <cstdint>
@@ -30,9 +30,5 @@ struct Recording {
 
 // Takes "DIR" or "DIR@START:END". Throws InputError.
 Recording open_recording(const std::string& argument);
-
-// Makes `folder` ready for a new recording. Throws InputError if it holds an earlier one and `force` is not set.
-// `force` removes only traindiff's own files.
-void prepare_folder(const std::filesystem::path& folder, bool force);
 
 }  // namespace traindiff

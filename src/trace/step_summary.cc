@@ -10,7 +10,7 @@ double unscaled(double value, const Event& event) { return value / number(event.
 std::optional<double> step_loss(const Step& step) {
   std::optional<double> sum;
   for (const Event& event : step.events) {
-    if (event.kind != Kind::loss || !event.tensor || event.tensor->probes.empty()) continue;
+    if (event.kind != Kind::loss || !event.tensor || event.tensor->probes.size() != 1) continue;
     sum = sum.value_or(0) + unscaled(event.tensor->probes.front(), event);
   }
   return sum;

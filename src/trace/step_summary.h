@@ -8,6 +8,7 @@
 namespace traindiff {
 
 // The sum over the step's backward passes of the value each started from, with any loss scale taken out.
+// Only scalars count: the earlier stages of a pipeline start theirs from activations.
 std::optional<double> step_loss(const Step& step);
 
 // Of the step's first parameter group that has one.

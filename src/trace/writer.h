@@ -27,6 +27,7 @@ class FileSink final : public Sink {
 
   void write(std::string_view bytes) override;
   int descriptor() const { return descriptor_; }
+  const std::filesystem::path& path() const { return path_; }
 
  private:
   int descriptor_ = -1;

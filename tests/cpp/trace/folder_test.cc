@@ -2,12 +2,13 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <fstream>
 #include <future>
 
+#include "trace/folder.h"
 #include "trace/recording.h"
 #include "trace/recordings.h"
+#include "trace/scratch_folder.h"
 
 namespace traindiff {
 namespace {
@@ -16,23 +17,21 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-class Folder : public testing::Test {
+void prepare_folder(const fs::path& folder, bool force) { FolderClaim(folder, force).release(); }
+
+class Folder : public ScratchFolder {
  protected:
   void SetUp() override {
-    std::string name = fs::temp_directory_path() / "traindiff-test-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    root = name;
+    ScratchFolder::SetUp();
     run = root / "run";
     prepare_folder(run, false);
   }
-  void TearDown() override { fs::remove_all(root); }
 
   void add_process(int64_t rank, int64_t started_ns = 0) const {
     FileSink sink(run, rank);
     Writer(sink, {.rank = rank, .world_size = 16, .started_ns = started_ns}).close({});
   }
 
-  fs::path root;
   fs::path run;
 };
 

@@ -22,13 +22,13 @@ TRAIN = Path(__file__).with_name("train.py")
 
 
 @contextlib.contextmanager
-def command() -> Iterator[list[str]]:
-    """Gives the words that stand for `python train.py`."""
+def command(script: Path = TRAIN) -> Iterator[list[str]]:
+    """Gives the words that stand for `python SCRIPT`."""
     with tempfile.TemporaryDirectory() as folder:
         address = f"{folder}/socket"
         environment = os.environ | {"OMP_NUM_THREADS": "1"}
         with subprocess.Popen(
-            [sys.executable, __file__, "serve", address], stdout=subprocess.PIPE, env=environment
+            [sys.executable, __file__, "serve", address, script], stdout=subprocess.PIPE, env=environment
         ) as server:
             try:
                 assert server.stdout.readline(), "the server did not start"
@@ -40,12 +40,12 @@ def command() -> Iterator[list[str]]:
 def run(address: str, *arguments: str) -> int:
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
         connection.connect(address)
-        variables = {name: value for name, value in os.environ.items() if name.startswith("TRAINDIFF_")}
+        variables = {name: value for name, value in os.environ.items() if name.startswith(("TRAINDIFF_", "SLURM_"))}
         socket.send_fds(connection, [json.dumps([arguments, variables]).encode()], [1, 2])
         return int(connection.recv(16))
 
 
-def serve(address: str) -> None:
+def serve(address: str, script: str) -> None:
     importlib.import_module("torch._dynamo")  # The first optimizer imports it.
     importlib.import_module("traindiff._adapters.torch.functional")
     gc.freeze()  # Or each child's first full collection copies every page of the server.
@@ -57,13 +57,14 @@ def serve(address: str) -> None:
         while True:
             with listener.accept()[0] as connection:
                 if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A script may wait for children of its own.
                     try:
-                        connection.send(b"%d" % train(connection))
+                        connection.send(b"%d" % train(connection, script))
                     finally:
                         os._exit(0)
 
 
-def train(connection: socket.socket) -> int:
+def train(connection: socket.socket, script: str) -> int:
     from traindiff import _startup
 
     request, (output, errors), *_ = socket.recv_fds(connection, 1 << 16, 2)
@@ -74,7 +75,7 @@ def train(connection: socket.socket) -> int:
     try:
         if "TRAINDIFF_RECORD" in variables:
             _startup.attach("torch")
-        runpy.run_path(str(TRAIN), run_name="__main__")
+        runpy.run_path(script, run_name="__main__")
     except SystemExit as stop:
         return stop.code
     except Exception:

@@ -220,3 +220,24 @@ def epoch_size(iterator: Any) -> int | None:
         return None
     iterator._traindiff_epoch = iterator._sampler_iter
     return len(iterator._dataset)
+
+
+# Processes
+
+
+def default_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def after_default_group_changes(callback: Callable[[], None]) -> None:
+    """Wrapping `init_process_group` itself would miss the callers that have imported it by name."""
+    c10d: Any = torch.distributed.distributed_c10d
+    original = getattr(c10d, "_update_default_pg", None)
+    if original is None:
+        return
+
+    def update_default_group(group: object) -> None:
+        original(group)
+        callback()
+
+    c10d._update_default_pg = update_default_group

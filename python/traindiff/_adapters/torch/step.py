@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +11,7 @@ from ..._session import Attributes, Session
 from . import internals
 from .generators import Generators
 from .models import Model, Models, Named
+from .process import describe_process
 from .steering import Steering
 from .tensors import Fingerprinter
 
@@ -26,7 +26,7 @@ class Step:
         self.has_optimizer = False  # the newest model has been updated by one, or by a loss scaler
         self._prefixes: dict[str, int] = {}  # with a hash of the parameters' names and shapes of the last holder
         self._reset()
-        _describe_process(session)
+        describe_process(session)
         options = session.options
         self.steering = Steering(session) if options.keep or options.feed or options.jitter else None
 
@@ -190,16 +190,3 @@ class Step:
         fingerprint = None if scalar is None or scalar.numel() != 1 else self.fingerprinter.take(scalar, Role.probes)
         if event is not None and fingerprint is not None:
             self.session.annotate_later(event, lambda: {key: fingerprint.probes[0]})
-
-
-def _describe_process(session: Session) -> None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    else:
-        rank, world_size = _whole_number("RANK", 0), _whole_number("WORLD_SIZE", 1)
-    session.describe("torch", str(torch.__version__), rank, max(world_size, rank + 1))
-
-
-def _whole_number(variable: str, default: int) -> int:
-    value = os.environ.get(variable, "")
-    return int(value) if value.isdecimal() else default

@@ -1,0 +1,63 @@
+#include "cli/step_table.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <map>
+
+#include "cli/table.h"
+#include "report/text.h"
+#include "trace/step_summary.h"
+
+namespace traindiff {
+namespace {
+
+// Enough to see a curve's shape, on about one screen.
+constexpr size_t kMaxRows = 40;
+
+Row row_of(const StepLine& line) {
+  const auto cell = [](const std::optional<double>& value) { return value ? brief(*value) : "-"; };
+  return {std::to_string(line.index), line.losses > 0 ? brief(line.loss_sum / static_cast<double>(line.losses)) : "-",
+          cell(line.learning_rate), cell(line.gradient_norm), line.complete ? "" : "(incomplete)"};
+}
+
+}  // namespace
+
+void StepLine::add(const Step& step) {
+  if (const auto loss = step_loss(step)) {
+    loss_sum += *loss;
+    ++losses;
+  }
+  if (!learning_rate) learning_rate = traindiff::learning_rate(step);
+  const auto norm = traindiff::gradient_norm(step);
+  if (norm && (!gradient_norm || std::isnan(*norm) || *norm > *gradient_norm)) gradient_norm = norm;
+  complete &= step.complete;
+}
+
+void StepTable::add(const StepLine& line) {
+  if (seen_++ % stride_ == 0) kept_.push_back(line);
+  if (kept_.size() > kMaxRows) {
+    for (size_t i = 0; 2 * i < kept_.size(); ++i) kept_[i] = kept_[2 * i];
+    kept_.resize((kept_.size() + 1) / 2);
+    stride_ *= 2;
+  }
+  const bool finite = std::isfinite(line.loss_sum) && std::isfinite(line.gradient_norm.value_or(0));
+  if (!finite && !first_nonfinite_) first_nonfinite_ = line;
+  last_ = line;
+}
+
+std::string StepTable::section(bool has_ranks) const {
+  if (seen_ == 0) return "";
+  std::map<int64_t, StepLine> lines;
+  for (const StepLine& line : kept_) lines[line.index] = line;
+  for (const auto& line : {first_nonfinite_, last_}) {
+    if (line) lines[line->index] = *line;
+  }
+  std::vector<Row> rows = {{"step", "loss", "learning rate", "gradient norm"}};
+  for (const auto& [index, line] : lines) rows.push_back(row_of(line));
+  const std::string thinned = fmt::format(" (one in {}; RUN@START:END shows a part)", with_commas(stride_));
+  return fmt::format("\nsteps{}{}\n{}", has_ranks ? ", with the ranks' mean loss and their largest norm" : "",
+                     stride_ == 1 ? "" : thinned, aligned(rows));
+}
+
+}  // namespace traindiff

@@ -96,8 +96,8 @@ class Session:
             place.rank, place.world_size, place.tasks = self.group.rank, self.group.world_size, 0
             if not place.launch and self.group.world_size > 1:
                 place.launch = f"group {self.group.job}"
-        elif not place.launch and _is_spawned():
-            place.launch = "spawned"
+        elif place.world_size == 1 and _is_spawned():
+            place.launch, place.tasks = "spawned", 0
         if place.launch and self.turn:
             place.launch += f", block {self.turn}"
         return place

@@ -62,6 +62,7 @@ Job open_job(const Attempts& attempts, StepRange range, std::vector<std::string>
                                         attempts[i].world_size, world_size));
   }
   std::vector<Run> runs;
+  runs.reserve(parts.size());
   for (auto& [rank, own] : parts) runs.emplace_back(std::move(own), range);
   return {std::move(runs), world_size, std::move(remarks), attempts.size() > 1};
 }
@@ -110,10 +111,12 @@ std::vector<Job> open_jobs(const Recording& recording) {
   const JobFiles files = sort_into_jobs(recording);
   allow_open_files(recording.files.size());
   std::vector<std::string> remarks;
+  remarks.reserve(files.unreadable.size());
   for (const std::filesystem::path& file : files.unreadable) {
     remarks.push_back(fmt::format("{} is left out: its header can't be read.", file.filename().string()));
   }
   std::vector<Job> jobs;
+  jobs.reserve(files.jobs.size());
   for (const Attempts& attempts : files.jobs)
     jobs.push_back(open_job(attempts, recording.steps, std::exchange(remarks, {})));
   return jobs;

@@ -72,7 +72,10 @@ std::vector<ProcessFile> read_headers(const fs::path& folder) {
   return files;
 }
 
-bool may_be_a_rank(const ProcessFile& file) { return !file.has_header || file.world_size > 1 || !file.launch.empty(); }
+// A child of multiprocessing may learn that it is one only later.
+bool may_be_a_rank(const ProcessFile& file) {
+  return !file.has_header || file.possible_size > 1 || file.launch.starts_with("spawned");
+}
 
 // Ranks that never wait for each other can finish before the caller starts. A launch's hash may be that of an earlier
 // run too, but such a run would have left a file of the caller's own rank.

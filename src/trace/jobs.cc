@@ -119,6 +119,7 @@ std::set<std::string> invocations_of(const Attempts& job) {
 const Attempts* find_stranger(const std::vector<Attempts>& jobs) {
   std::set<std::string> known = invocations_of(jobs.front());
   std::vector<const Attempts*> strangers;
+  strangers.reserve(jobs.size());
   for (const Attempts& job : jobs) strangers.push_back(&job);
   const auto link = [&](const Attempts* job) {
     std::set<std::string> own = invocations_of(*job);

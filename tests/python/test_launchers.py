@@ -130,7 +130,9 @@ def test_a_late_machine_leaves_a_live_job_alone(tmp_path, forked):
     assert_one_whole_job(tmp_path)
 
 
-@pytest.mark.parametrize("actions", ["block plain init destroy", "init block plain", "init block gan barrier block plain"])
+@pytest.mark.parametrize(
+    "actions", ["block plain init destroy", "init block plain", "init block gan barrier block plain"]
+)
 def test_every_rank_may_enter_the_block(tmp_path, forked, actions):
     for flags in ("", "--force")[actions.count("block") - 1 :]:
         subprocess.run(forked(f"{actions} --block {tmp_path} {flags}"), check=True)

@@ -65,7 +65,7 @@ TEST_F(SharedFolder, AKilledJobIsAnEarlierRecording) {
 
 TEST_F(SharedFolder, ASingleProcessIsNotJoined) {
   const FolderClaim first(root, false);
-  write({});
+  write({.launch = "one task"});
   expect_refusal();
 }
 

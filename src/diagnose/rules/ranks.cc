@@ -56,7 +56,8 @@ bool weigh_equal_shards(const StepPair& step, Finding& finding) {
                   ? 1
                   : 0;
   }
-  if (2 * copied > differing) {
+  // With one seed, the first tensor that is drawn does start as the whole one.
+  if (copied > 1 && 3 * copied > differing) {
     finding.cause = "init.weights";
     finding.summary = "Its shards all hold the same part of the other run's starting values.";
     finding.fix =

@@ -17,7 +17,7 @@ from . import graph, internals, loaders, pipelines, sharding
 from .arguments import input_tensors, replace_inputs, tensors_in
 from .call import Call, Tensors, is_running
 from .guard import guarded
-from .models import unwrapped, walk
+from .models import Place, unwrapped, walk
 from .operations import Operations
 from .stages import Stages
 from .step import Fingerprints, Step

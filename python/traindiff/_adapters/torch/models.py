@@ -118,7 +118,7 @@ class Model:
             stand_ins = holdings.get(id(module), {})
             own = {key: tensor for key, tensor in internals.own_parameters(module).items() if key not in stand_ins}
             for key, held in (*stand_ins.items(), *own.items()):
-                if held is None or torch.nn.parameter.is_lazy(held):
+                if held is None or (isinstance(held, torch.Tensor) and torch.nn.parameter.is_lazy(held)):
                     continue
                 tensor, holding = (
                     (held.tensor, held) if isinstance(held, Holding) else (held, sharding.holding_of(held))

@@ -61,7 +61,7 @@ def ranks_of(group: object) -> tuple[int, ...]:
 def process_groups() -> dict[object, dict[int, int]]:
     """Those that this process is in: for each, its members' places in it by their global ranks."""
     c10d = sys.modules.get("torch.distributed.distributed_c10d")
-    return {} if c10d is None else c10d._world.pg_group_ranks  # type: ignore[no-any-return]
+    return {} if c10d is None else c10d._world.pg_group_ranks
 
 
 def holdings(modules: Iterable[Module]) -> dict[int, dict[str, Holding | None]]:

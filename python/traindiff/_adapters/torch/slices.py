@@ -26,7 +26,7 @@ _MOST_REORDERED = 8
 class Slicing(NamedTuple):
     slices: int
     spacing: int  # between the ranks of the group
-    index: int
+    place: int
 
 
 def describe(model: Model, named: Named) -> dict[str, Value]:
@@ -70,7 +70,7 @@ def guesses(parameter: torch.Tensor, slicings: Sequence[Slicing], every_place: b
     for slicing in slicings:
         for axis, stride in ways:
             label = f"{axis} {slicing.slices} {slicing.spacing}"
-            yield label, cuts.of_slice(parameter.shape, axis, slicing.index, slicing.slices, stride)
+            yield label, cuts.of_slice(parameter.shape, axis, slicing.place, slicing.slices, stride)
             for index in range(slicing.slices) if every_place and slicing.slices <= _MOST_REORDERED else ():
-                if index != slicing.index:
+                if index != slicing.place:
                     yield f"{label}/{index}", cuts.of_slice(parameter.shape, axis, index, slicing.slices, stride)

@@ -54,7 +54,7 @@ bench: build
 	python bench/step.py
 
 zoo: setup
-	python zoo/score.py
+	python zoo/score.py --same-bits
 
 # Without apt, CMake fetches the libraries that it does not find.
 packages:

@@ -152,20 +152,36 @@ def finished_mark(recording: Path) -> Path:
     return recording.with_suffix(".finished")
 
 
+def modules_of(cases: list[Case]) -> tuple[str, ...]:
+    transformers = forked.TRANSFORMERS if any(case.needs_transformers for case in cases) else ()
+    distributed = forked.DISTRIBUTED if any(case.ranks != (1, 1) for case in cases) else ()
+    return forked.TORCH + transformers + distributed
+
+
+def changed_by_recording(cases: list[Case], seed: int, folder: Path, jobs: int = 2) -> list[Case]:
+    """Runs b again, unrecorded. Each rank of a parallel case prints a digest of its weights."""
+    recorded = [recordings(folder, case, seed)[1] for case in cases]
+    runs = [
+        forked.Run(case.script, ("b", str(seed)), path.with_name("plain"), ranks=case.ranks[1])
+        for case, path in zip(cases, recorded, strict=True)
+    ]
+    statuses = forked.run_all(runs, modules_of(cases), jobs)
+    return [
+        case
+        for case, path, run, status in zip(cases, recorded, runs, statuses, strict=True)
+        if status != 0 or "weights" not in run.stdout or run.stdout != path.with_suffix(".out").read_text()
+    ]
+
+
 def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = False, jobs: int = 2) -> None:
     runs = []
-    preload = dict.fromkeys(forked.TORCH)
     for case, seed in itertools.product(cases, seeds):
         for recording, ranks in zip(recordings(folder, case, seed), case.ranks, strict=True):
             if reuse and finished_mark(recording).exists():
                 continue
             finished_mark(recording).unlink(missing_ok=True)
             runs.append(forked.Run(case.script, (recording.name, str(seed)), recording, recording, ranks))
-            if case.needs_transformers:
-                preload |= dict.fromkeys(forked.TRANSFORMERS)
-            if case.ranks != (1, 1):
-                preload |= dict.fromkeys(forked.DISTRIBUTED)
-    for run, status in zip(runs, forked.run_all(runs, tuple(preload), jobs), strict=True):
+    for run, status in zip(runs, forked.run_all(runs, modules_of(cases), jobs), strict=True):
         if status == 0:
             finished_mark(run.recording).touch()
 
@@ -250,6 +266,7 @@ def main() -> int:
     parser.add_argument("--no-attributes", action="store_true", help="don't compare modules' scalar attributes")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the recordings as DIR/NAME/SEED/{a,b}")
     parser.add_argument("--reuse", action="store_true", help="record only what --keep's folder doesn't hold yet")
+    parser.add_argument("--same-bits", action="store_true", help="also run each harmless parallel job unrecorded")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default: 2)")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print the cases that are right")
     options = parser.parse_args()
@@ -269,6 +286,8 @@ def main() -> int:
         results = evaluate(
             cases, options.seeds, folder, attributes=not options.no_attributes, reuse=options.reuse, jobs=options.jobs
         )
+        jobs = [case for case in cases if options.same_bits and case.ranks[1] > 1 and not case.expected]
+        changed = changed_by_recording(jobs, options.seeds[0], folder, options.jobs)
     for result in results:
         if options.verbose or not result.is_exact:
             print(describe(result))
@@ -277,7 +296,9 @@ def main() -> int:
     print(f"\n{len(cases)} cases, seeds {','.join(map(str, options.seeds))}")
     for measure, (count, total) in score(results).items():
         print(f"{count:5} of {total:<5} {count / total:6.1%}  {measure}")
-    return int(any(result.verdict == "error" for result in results))
+    if jobs:
+        print(f"{len(changed):5} of {len(jobs):<5} jobs end with other bits when recorded", *(c.name for c in changed))
+    return int(bool(changed) or any(result.verdict == "error" for result in results))
 
 
 if __name__ == "__main__":

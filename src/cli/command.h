@@ -1,6 +1,7 @@
 // A command as data. Only main.cc sees the parser, which is slow to compile.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -30,10 +31,13 @@ struct Arguments {
 };
 
 struct Command {
+  // What the words after "--" are: another program's command line, or options for a script.
+  enum class PassesOn : uint8_t { nothing, command, options };
+
   std::string name;
   std::string summary;
   std::vector<Option> parameters;
-  bool wraps_command = false;              // all after "--" is another program's command line
+  PassesOn passes_on = PassesOn::nothing;
   std::string epilogue;                    // examples, at the end of the help
   int (*run)(const Arguments&) = nullptr;  // gives the exit status; throws InputError
 };

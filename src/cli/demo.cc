@@ -64,12 +64,17 @@ Recording record(const std::vector<std::string>& command, const fs::path& folder
   return open_recording(folder);
 }
 
-void run_pair(const fs::path& script, const fs::path& folder) {
+void run_pair(const fs::path& script, const std::vector<std::string>& options, const fs::path& folder) {
   const std::string python = own_python();
   require_torch(python);
-  print(description(script) + "\n\n");
-  const Recording a = record({python, script, "ref"}, folder / "ref");
-  const Recording b = record({python, script, "new"}, folder / "new");
+  if (options.empty()) print(description(script) + "\n\n");
+  const auto record_run = [&](const std::string& name) {
+    std::vector<std::string> command{python, script, name};
+    command.insert(command.end(), options.begin(), options.end());
+    return record(command, folder / name);
+  };
+  const Recording a = record_run("ref");
+  const Recording b = record_run("new");
   print(fmt::format("$ {}\n", shell_line({"traindiff", "diff", a.name, b.name})));
   print(to_terminal(diff(a, b, {}), wants_colour()));
 }
@@ -85,9 +90,9 @@ int run(const Arguments& arguments) {
   if (found == scripts.end())
     throw InputError(fmt::format("there is no demo '{}'. `traindiff demo` lists them.", *name));
   if (const auto folder = arguments.value("--output")) {
-    run_pair(found->second, *folder);
+    run_pair(found->second, arguments.command, *folder);
   } else {
-    run_pair(found->second, TemporaryFolder().path());
+    run_pair(found->second, arguments.command, TemporaryFolder().path());
   }
   return 0;
 }
@@ -106,9 +111,13 @@ Command demo_command() {
                .help = "Keep the recordings, in DIR/ref and DIR/new",
                .short_name = "-o"},
           },
-      .epilogue = R"(Examples:
+      .passes_on = Command::PassesOn::options,
+      .epilogue = R"(Words after `--` go to both runs of the script.
+
+Examples:
   traindiff demo
-  traindiff demo gelu)",
+  traindiff demo gelu
+  traindiff demo pipeline-fsdp -- --fault none --schedule gpipe --batch whole)",
       .run = run,
   };
 }

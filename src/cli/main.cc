@@ -27,7 +27,7 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
   CLI::App* parser = app.add_subcommand(command.name, command.summary);
   parser->footer(command.epilogue);
   // The command has a better message than the parser for a forgotten "--".
-  parser->allow_extras(command.wraps_command && arguments.command.empty());
+  parser->allow_extras(command.passes_on == Command::PassesOn::command && arguments.command.empty());
   for (const Option& parameter : command.parameters) {
     const std::string names = parameter.name + (parameter.short_name.empty() ? "" : "," + parameter.short_name);
     const auto store = [&arguments, name = parameter.name](const std::string& value) { arguments.given[name] = value; };
@@ -52,7 +52,8 @@ int run(std::vector<std::string> words) {
   }
 
   Arguments arguments;
-  if (const auto dashes = std::ranges::find(words, "--"); known && command->wraps_command && dashes != words.end()) {
+  if (const auto dashes = std::ranges::find(words, "--");
+      known && command->passes_on != Command::PassesOn::nothing && dashes != words.end()) {
     arguments.command.assign(dashes + 1, words.end());
     words.erase(dashes, words.end());
   }

@@ -66,7 +66,7 @@ Command record_command() {
       .name = "record",
       .summary = "Run the command after `--`, and record every training process under it",
       .parameters = parameters,
-      .wraps_command = true,
+      .passes_on = Command::PassesOn::command,
       .epilogue = R"(The command keeps its input, output, signals and exit status.
 
 Examples:

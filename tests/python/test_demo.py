@@ -36,7 +36,12 @@ def first_bytes_on_a_terminal(*words: object, **variables: str) -> bytes:
 
 
 def test_the_list_has_each_pair_and_its_description() -> None:
-    assert re.findall(r"^  (\w+)  +[A-Z].*\.$", run("demo").stdout, re.MULTILINE) == ["attention", "backward", "gelu"]
+    assert re.findall(r"^  ([\w-]+)  +\w.*\.$", run("demo").stdout, re.MULTILINE) == [
+        "attention",
+        "backward",
+        "gelu",
+        "pipeline-fsdp",
+    ]
 
 
 def test_an_unknown_name_is_refused() -> None:
@@ -71,6 +76,14 @@ def test_backward_is_found_and_leaves_no_files(tmp_path: Path, monkeypatch: pyte
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert report_of("backward").startswith("diverged at step 0, in backward\n\nmodel.backward  layers.1.activation")
     assert list(tmp_path.glob("traindiff-*")) == []
+
+
+def test_the_pipeline_demo_names_the_stage_that_drops_its_gradients(tmp_path: Path) -> None:
+    report = report_of("pipeline-fsdp", "-o", tmp_path, "--", "--steps", "1", "--batch", "whole")
+    assert re.match(
+        r"diverged at step 0, in backward\n\ngrad.missing  layers\.2\..* more, in run b, on ranks 4-5\n", report
+    )
+    assert "note: data.duplicate" in report
 
 
 def test_an_environment_without_torch_is_told_how_to_get_it(tmp_path: Path) -> None:

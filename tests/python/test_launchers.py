@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from runs import command as run_command
 
 from steered import warm
 
@@ -159,13 +160,16 @@ def test_each_rank_is_fed_from_the_same_rank_and_no_other(tmp_path, train, forke
         assert problem in record(tmp_path / feed, train("plain"), f"--from {tmp_path}/a --feed {feed}", status=2)
 
 
-def test_one_process_feeds_only_its_weights_and_only_to_replicas(tmp_path, train, forked):
+def test_one_process_feeds_only_its_weights_to_replicas_and_shards(tmp_path, train, forked):
     record(tmp_path / "a", train("plain"), KEEP)
     weights = f"--force --from {tmp_path}/a --feed weights"
     record(tmp_path / "b", forked("init plain destroy --seed 1"), weights)
     hashes = [re.findall("hash .*", show(tmp_path / run, "--tensor", "0.weight")) for run in "ab"]
     assert hashes[1].count(hashes[0][0]) >= 2
-    assert "split alike" in record(tmp_path / "b", forked("init sharded"), weights, status=2)
+    record(tmp_path / "b", forked("init sharded destroy --seed 1"), weights)
+    assert "init.weights" not in run_command("diff", tmp_path / "a", tmp_path / "b").stdout
+    record(tmp_path / "b", forked("init sharded destroy --seed 1"), "--force")
+    assert "init.weights" in run_command("diff", tmp_path / "a", tmp_path / "b").stdout
     assert "world size is 1" in record(tmp_path / "c", forked("init plain"), f"--from {tmp_path}/a", status=2)
 
 

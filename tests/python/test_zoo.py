@@ -35,7 +35,7 @@ HARDEST = score.find_cases(
 FOR_EACH_CAUSE = {
     case.expected[0]["cause"]: case
     for case in reversed(score.find_cases("faults/*"))
-    if len(case.expected) == 1 and isinstance(case.expected[0]["cause"], str)
+    if case.ranks == (1, 1) and len(case.expected) == 1 and isinstance(case.expected[0]["cause"], str)
 }
 CASES = list({case.name: case for case in (*FOR_EACH_CAUSE.values(), *BY_VALUES, *HARDEST)}.values())
 

@@ -58,6 +58,13 @@ bool gradients_differ(const Inquiry& inquiry, const ParameterPair& pair) {
                                std::min(0.05, kBackwardGain * (inquiry.forward.error + inquiry.forward.unit));
 }
 
+// Whether backward gives the parameter's module the gradient of its output.
+bool is_reached(const Inquiry& inquiry, const ParameterPair& pair, bool in_b) {
+  const CallPair* host = inquiry.host(pair.a->name);
+  return host != nullptr && host->a->name == owner_of(pair.a->name) &&
+         !(in_b ? host->b : host->a)->output_gradients.empty();
+}
+
 bool judge_missing(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   std::vector<const ParameterPair*> missing;
@@ -76,7 +83,11 @@ bool judge_missing(Inquiry& inquiry) {
          std::ranges::any_of(step.passes, [](const PassPair& pass) {
            return std::ranges::any_of(pass.calls, [](const CallPair& call) { return selects(call.a->operators); });
          }));
-    if (step.parallel() && (is_updated_unseen(other) || (step.lacks_ranks() && other.applied == nullptr))) continue;
+    if (step.parallel() && is_updated_unseen(other)) continue;
+    // The rank that is missing may be the one that holds it, runs it or updates it.
+    if (step.lacks_ranks() &&
+        (other.applied == nullptr || other.weight().statistics.count == 0 || !is_reached(inquiry, pair, has_a)))
+      continue;
     // An optimizer that runs inside backward leaves no gradient behind.
     if (used && !holds_something(other.applied_gradient()) && (!may_be_idle || !other.trainable()))
       missing.push_back(&pair);
@@ -95,8 +106,8 @@ bool judge_missing(Inquiry& inquiry) {
   const ranks::Ranks* job = (in_b ? step.b : step.a).ranks;
   for (const ParameterPair* each : job != nullptr ? missing : decltype(missing)())
     ranks::unite(finding.ranks, job->holding((in_b ? each->b : each->a)->name));
-  const CallPair* host = inquiry.host(pair.a->name);
-  const bool reached = host != nullptr && !(in_b ? host->b : host->a)->output_gradients.empty();
+  const bool reached =
+      std::ranges::any_of(missing, [&](const ParameterPair* each) { return is_reached(inquiry, *each, in_b); });
   if (!lacking.trainable()) {
     finding.summary += fmt::format(" It is frozen in {}.", letter(in_b));
     finding.fix = fmt::format("set requires_grad={} on it in b.", in_b ? "True" : "False");

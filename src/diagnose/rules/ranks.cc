@@ -4,6 +4,7 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "align/ranks/slices.h"
 #include "diagnose/optimizer/settings.h"
 #include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
@@ -39,6 +40,24 @@ bool weigh_repeats(const Inquiry& inquiry, bool in_b, Finding& finding) {
   return false;
 }
 
+// Whether one of the parameter's shards or slices has a value of `whole` in its place.
+bool has_probes_of(const IndexedStep& step, const Parameter& parameter, const Fingerprint& whole) {
+  const auto agrees = [&](const Fingerprint* part) {
+    const auto differs = [](double x, double y) { return x != y || x == 0; };
+    return part != nullptr && part->shard && part->shape == whole.shape && part->probes.size() == whole.probes.size() &&
+           !std::ranges::equal(part->probes, whole.probes, differs);
+  };
+  const ranks::Spread* spread = step.ranks->find(parameter.name);
+  if (spread == nullptr) return false;
+  for (const ranks::Holder& holder : spread->pieces | std::views::join) {
+    if (agrees(&holder.parameter->weight())) return true;
+    for (const std::string& label : ranks::slicings(holder, spread->pieces.size())) {
+      if (agrees(holder.rank->step.as_slice(*holder.parameter->start, label))) return true;
+    }
+  }
+  return false;
+}
+
 // One seed draws values of its own. A shard that was given to every rank has the other run's. Says if it is a fault.
 bool weigh_equal_shards(const StepPair& step, Finding& finding) {
   int64_t differing = 0;
@@ -48,13 +67,7 @@ bool weigh_equal_shards(const StepPair& step, Finding& finding) {
     const Fingerprint& b = pair.b->weight();
     if (same_values(a, b)) continue;
     ++differing;
-    const auto same = [](double x, double y) { return x == y && x != 0; };
-    const auto other = [&](double x, double y) { return !same(x, y); };
-    copied += same(a.statistics.min, b.statistics.min) || same(a.statistics.max, b.statistics.max) ||
-                      (pair.same_probes() && a.probes.size() == b.probes.size() &&
-                       !std::ranges::equal(a.probes, b.probes, other))
-                  ? 1
-                  : 0;
+    copied += has_probes_of(step.a, *pair.a, b) || has_probes_of(step.b, *pair.b, a) ? 1 : 0;
   }
   // With one seed, the first tensor that is drawn does start as the whole one.
   if (copied > 1 && 3 * copied > differing) {

@@ -203,14 +203,16 @@ class Case {
   bool explain_one_factor(double factor, const std::vector<const ParameterPair*>& pairs) {
     const double unclipped = a_.clips() && step_.a.ranks->world_size == 1 ? b_.used / a_.untreated : factor;
     const std::optional<double> threshold = threshold_of(b_.used, b_.unit, step_.b);
-    const bool by_count = name_of_count(unclipped, slack_, step_) && !(a_.clips() && step_.a.ranks->world_size > 1);
+    // One process has nothing to divide by after it has clipped, so then it is the other run that does.
+    const bool clips = step_.a.ranks->world_size > 1 && (a_.clips() || (step_.b.ranks->world_size == 1 && b_.clips()));
+    const bool by_count = name_of_count(unclipped, slack_, step_) && !clips;
     if (by_count || (!a_.clips() && !threshold)) {
       report_scale(unclipped, pairs, "All");
       return true;
     }
     Finding finding = inquiry_.finding("grad.clip", Phase::update);
     finding.summary = a_.clips() ? fmt::format("a clips its gradients to a norm of {:.4g}.", a_.used)
-                                 : fmt::format("a leaves its gradients at a norm of {:.4g}.", a_.used);
+                                 : fmt::format("a's optimizer gets its gradients at a norm of {:.4g}.", a_.used);
     finding.evidence = {{"a", a_.used}, {"b", b_.used}, {"factor", factor}};
     const double divisor = a_.clips() ? 1 / factor : threshold.value_or(0) / b_.used;
     if (const auto count = divisor > 1 ? name_of_count(divisor, slack_, step_) : std::nullopt) {

@@ -30,7 +30,7 @@ size_t training_passes(const IndexedStep& step) {
 bool judge_frozen(Inquiry& inquiry, const ParameterPair& pair) {
   const StepPair& step = inquiry.step;
   const bool in_b = moved(*pair.a);
-  if (in_b == moved(*pair.b) || !pair.gradient) return false;
+  if (in_b == moved(*pair.b) || !pair.gradient || step.lacks_ranks()) return false;
   const Parameter& still = in_b ? *pair.b : *pair.a;
   const IndexedStep& run = in_b ? step.b : step.a;
   const IndexedStep& other = in_b ? step.a : step.b;

@@ -33,6 +33,19 @@ std::vector<Fingerprint> shards(const std::vector<float>& x, const Shape& shape,
   return parts;
 }
 
+TEST(Shards, StayAShardUntilTheLastBoxIsIn) {
+  const Shape shape{6, 10};
+  const std::vector<float> x = noise(volume(shape));
+  const std::vector<Fingerprint> boxes = shards(x, shape, {{2}, {7}}, Role::parameter, 0);
+  Fingerprint part = boxes[3];
+  add_box(part, boxes[0]);
+  EXPECT_EQ(part.shard, (Shard{{2, 7}, {4, 3}, 14}));
+  add_box(part, boxes[1]);
+  add_box(part, boxes[2]);
+  expect_agree(take(x, shape), part);
+  EXPECT_THROW(add_box(part, boxes[0]), std::invalid_argument);
+}
+
 TEST(Shards, AddUpToTheWholeHoweverItIsCut) {
   const std::pair<Shape, std::vector<Shape>> cases[] = {
       {{3001}, {{1, 7, 1500}}},

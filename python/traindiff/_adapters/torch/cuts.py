@@ -27,7 +27,15 @@ class Cut(NamedTuple):
     def pick(self, local: torch.Tensor, box: Box) -> torch.Tensor:
         if len(box.corner) != len(box.shape):
             return local.narrow(0, box.corner[0], math.prod(box.shape)).view(box.shape)
-        return local[tuple(slice(start, start + size) for start, size in zip(box.corner, box.shape))]
+        return local[_window(box.corner, box.shape)]
+
+    def fill(self, local: torch.Tensor, whole: torch.Tensor) -> None:
+        for box in self.boxes:
+            self.pick(local, box).copy_(whole[_window(box.offset, box.shape)])
+
+
+def _window(corner: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(corner, shape))
 
 
 def of_range(whole: Sequence[int], start: int, count: int, held: int, at: int, copies: int = 1) -> Cut:

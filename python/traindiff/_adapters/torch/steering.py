@@ -9,7 +9,7 @@ import contextlib
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Callable
+from typing import Callable, NamedTuple
 
 import torch
 
@@ -17,6 +17,7 @@ from ..._feed import Feeder
 from ..._kept import Misfit, Spec
 from ..._session import Session
 from . import internals, jitter, raw
+from .cuts import Cut, of_placements
 from .keeping import Keeper
 from .models import Model, Place, join
 
@@ -26,6 +27,12 @@ _EVALUATION_CALLS = 64
 _HOST = torch.device("cpu")
 
 _Tensors = Sequence[tuple[str, torch.Tensor]]
+
+
+class _Held(NamedTuple):
+    spec: Spec
+    values: torch.Tensor  # on this rank
+    cut: Cut | None
 
 
 class Steering:
@@ -77,20 +84,26 @@ class Steering:
     def meet(self, model: Model, gradients: bool, has_run: bool) -> None:
         """When a step first uses a model, and when it first trains it. `has_run`: its forward was not seen."""
         with self._moment():
-            tensors = [
-                (raw.spec_of(named.name, values, is_buffer), values)
+            held = [
+                _Held(raw.spec_of(named.name, values, is_buffer), values, named.cut or of_placements(named.tensor))
                 for is_buffer, group in ((False, model.parameters()), (True, model.buffers()))
                 for named in group
-                if (values := raw.plain(named.tensor)) is not None
+                if (values := raw.plain(named.values)) is not None
             ]
+            # Several parameters may lie in one flat tensor.
+            tensors = list(
+                {(each.values.data_ptr() or each.spec.name, each.spec.shape): each for each in held}.values()
+            )
             trained = self._trained.get(model)
             self._trained[model] = bool(trained) or gradients
             self.has_loaded = False
             if not has_run:
                 # A script may evaluate a model first, and only then load or initialise it.
-                self.has_loaded = self._load(tensors, starts=trained is None or (gradients and not trained))
+                self.has_loaded = self._load(
+                    tensors if self._has_same_ranks() else held, starts=trained is None or (gradients and not trained)
+                )
                 if self._session.options.jitter and (self.has_loaded or trained is None):
-                    for values in (values for spec, values in tensors if not spec.buffer):
+                    for values in (each.values for each in tensors if not each.spec.buffer):
                         self._nudged += 1
                         jitter.nudge(values, self._nudged)
             elif trained is None and self._changes_weights():
@@ -98,18 +111,29 @@ class Steering:
                     f"traindiff: the weights of `{model.label}` are left as they are: they were first seen after "
                     "their forward pass, which ran in a compiled function or outside a module\n"
                 )
-            self._keeper.add_weights(tensors)
+            self._keeper.add_weights([(each.spec, each.values) for each in tensors])
 
     def _changes_weights(self) -> bool:
         return self._session.options.jitter or (self._feeder is not None and "weights" in self._feeder.feed.kinds)
 
-    def _load(self, tensors: Sequence[tuple[Spec, torch.Tensor]], starts: bool) -> bool:
+    def _has_same_ranks(self) -> bool:
+        return self._feeder is None or self._feeder.feed.ranks == self._session.world_size
+
+    def _load(self, tensors: Sequence[_Held], starts: bool) -> bool:
         if self._feeder is None or not (starts or self._feeder.feed.reload_weights):
             return False
-        pairs = self._feeder.weights([spec for spec, _ in tensors])
-        for spec, values in tensors:
-            if (kept := pairs.get(spec.name)) is not None:
-                values.copy_(raw.from_bytes(kept.spec, kept.read()))
+        # A run of another size has kept whole tensors, from which each rank takes its own part.
+        cuts = [None if self._has_same_ranks() else each.cut for each in tensors]
+        specs = [each.spec if cut is None else each.spec._replace(shape=cut.whole) for each, cut in zip(tensors, cuts)]
+        pairs = self._feeder.weights(specs)
+        for each, cut in zip(tensors, cuts):
+            if (kept := pairs.get(each.spec.name)) is None:
+                continue
+            whole = raw.from_bytes(kept.spec, kept.read())
+            if cut is None:
+                each.values.copy_(whole)
+            else:
+                cut.fill(each.values, whole)
         return bool(pairs)
 
     def batch(self, place: Place, inputs: _Tensors) -> dict[str, torch.Tensor]:

@@ -1,0 +1,99 @@
+// Tensors of several ranks whose places are not known: terms of a sum, or slices.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "align/gap.h"
+#include "align/name_map.h"
+#include "align/ranks/tensors.h"
+#include "fingerprint/tensors.h"
+
+namespace traindiff::ranks {
+namespace {
+
+constexpr int64_t kSamples = 4;
+constexpr double kRounding = 1e-6;
+
+Fingerprint activation(const std::vector<float>& values, const Shape& shape, int64_t samples = kSamples) {
+  return take(values, shape, Role::activation, samples);
+}
+
+Gap against(const Fingerprint& whole, const std::vector<Fingerprint>& pieces) {
+  Tensors tensors;
+  tensors.reserve(pieces.size());
+  for (const Fingerprint& piece : pieces) tensors.push_back(&piece);
+  const Fingerprint joined = join(tensors, Unequal::loose).value_or(Fingerprint());
+  return measure(Operand{{&whole}}, Operand{{&joined}});
+}
+
+// Along the last axis.
+std::vector<float> slice(const std::vector<float>& x, ptrdiff_t width, ptrdiff_t start, ptrdiff_t end) {
+  std::vector<float> part;
+  for (auto row = x.begin(); row != x.end(); row += width) part.insert(part.end(), row + start, row + end);
+  return part;
+}
+
+TEST(Pieces, ThatAreAsLargeAsTheWholeAreItsTerms) {
+  const Shape shape{kSamples, 6, 20};
+  for (uint32_t seed = 0; seed < 20; ++seed) {
+    const std::vector<float> first = noise(volume(shape), 2 * seed);
+    const std::vector<float> second = noise(volume(shape), (2 * seed) + 1);
+    std::vector<float> sum(first.size());
+    std::ranges::transform(first, second, sum.begin(), std::plus());
+    // Each term has a replica.
+    const std::vector terms{activation(first, shape), activation(second, shape), activation(first, shape),
+                            activation(second, shape)};
+    const Gap gap = against(activation(sum, shape), terms);
+    EXPECT_EQ(gap.fit, Gap::Fit::grids);
+    EXPECT_LT(gap.error, kRounding);
+    EXPECT_GT(against(activation(first, shape), terms).error, 0.3);
+  }
+}
+
+TEST(Pieces, ThatTogetherAreAsLargeAreItsSlicesHoweverUneven) {
+  const std::vector<float> x = noise(kSamples * 6 * 20);
+  const Fingerprint whole = activation(x, {kSamples, 6, 20});
+  for (int64_t cut = 1; cut < 20; ++cut) {
+    std::vector slices{activation(slice(x, 20, 0, cut), {kSamples, 6, cut}),
+                       activation(slice(x, 20, cut, 20), {kSamples, 6, 20 - cut})};
+    const Gap gap = against(whole, slices);
+    EXPECT_EQ(gap.fit, Gap::Fit::norms);
+    EXPECT_LT(gap.error, kRounding);
+    slices[1] = scaled(slices[1], 2);
+    EXPECT_GT(against(whole, slices).error, 0.03);
+  }
+}
+
+TEST(Pieces, ThatAreNeitherAreNotCompared) {
+  const std::vector<float> x = noise(kSamples * 6 * 20);
+  const std::vector slices{activation(slice(x, 20, 0, 5), {kSamples, 6, 5}),
+                           activation(slice(x, 20, 5, 10), {kSamples, 6, 5})};
+  EXPECT_EQ(against(activation(x, {kSamples, 6, 20}), slices).fit, Gap::Fit::unrelated);
+}
+
+TEST(Pieces, LackingAShardAreNotCompared) {
+  const std::vector<float> x = noise(60);
+  const Fingerprint shard = take_fingerprint({x.data(), DType::float32, {3, 10}, {}, {6, 10}, {0, 0}}, Role::parameter);
+  EXPECT_EQ(against(take(x, {6, 10}), {shard, shard}).fit, Gap::Fit::unrelated);
+}
+
+TEST(SequenceFirst, WithAsManyTokensAsSamplesFallsBackToNorms) {
+  const std::vector<float> x = noise(kSamples * kSamples * 20);
+  const Fingerprint whole = activation(x, {kSamples, kSamples, 20});
+  const Fingerprint first = activation(slice(x, 80, 0, 40), {kSamples, 2, 20}, 2);
+  const Fingerprint second = activation(slice(x, 80, 40, 80), {kSamples, 2, 20}, 2);
+  const Gap gap = measure(Operand{{&whole}}, Operand{{&first, &second}}, {0, 1, 2, 3});
+  EXPECT_EQ(gap.fit, Gap::Fit::norms);
+  EXPECT_LT(gap.error, kRounding);
+}
+
+TEST(Map, NamesTheAxisOfPlainSlices) {
+  const NameMap map = NameMap::parse("layers.*.fc.weight = blocks.*.up.weight@1\nhead@0 = out", "map");
+  EXPECT_EQ(map.translate("layers.3.fc.weight"), "blocks.3.up.weight");
+  EXPECT_EQ(map.sliced_axis("blocks.3.up.weight", /*in_b=*/true), 1);
+  EXPECT_EQ(map.sliced_axis("layers.3.fc.weight", /*in_b=*/false), std::nullopt);
+  EXPECT_EQ(map.sliced_axis("head.bias", /*in_b=*/false), 0);
+}
+
+}  // namespace
+}  // namespace traindiff::ranks

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_waiting_for = {"torch"}
+_waiting_for = {"torch", "mindspore", "paddle"}
 
 
 def _report(kind: str, detail: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import sys
@@ -14,7 +15,7 @@ from typing import Any, TypeVar, Union
 from . import _core, _startup
 from ._imports import when_imported
 from ._kept import KINDS
-from ._session import LEVELS, Options, Session, sessions
+from ._session import FRAMEWORKS, LEVELS, Options, Session, sessions
 
 _Path = Union[str, "os.PathLike[str]"]
 _Tensor = TypeVar("_Tensor")
@@ -59,7 +60,11 @@ def record(
         raise ValueError(f"keep is {keep!r}; list some of {','.join(KINDS)}")
     session = _new_session(Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter))
     # The folder is claimed second, since the hooks tell whether this is a rank of a job that is writing there.
-    with when_imported("torch", lambda: _startup.install_for(session, "torch")):
+    with contextlib.ExitStack() as watchers:
+        for framework in FRAMEWORKS:
+            watchers.enter_context(
+                when_imported(framework, functools.partial(_startup.install_for, session, framework))
+            )
         claim = _core.FolderClaim(session.options.folder, force, session.place(), session.invocation)
         try:
             with _recording(session, folder):

@@ -17,6 +17,8 @@ from ._core import Fingerprint, Kind, Reason
 Value = Union[bool, int, float, str]
 Attributes = Mapping[str, Value]
 
+FRAMEWORKS = ("torch", "mindspore", "paddle")
+
 LEVELS = ("step", "module", "op")
 
 # A step that never ends, such as a long inference job, is written in parts of about this many events.
@@ -37,6 +39,7 @@ class Feed:
     end: int
     reload_weights: bool
     repeat_batch: bool
+    save_weights: str | None = None  # a file for the fed weights, as the framework's own checkpoint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Session:
         self.turn = 0  # how many blocks this process has recorded into the folder before
         self.group: Group | None = None  # the first that it joined; it stays after the group is destroyed
         self.recorder = _core.Recorder(options.folder, options.steps)
-        self.observer: Observer | None = None
+        self.observers: dict[object, Observer] = {}  # one for each framework whose models have run
         self.open = True
         self.stopped = False
         self.micro_batch = 0
@@ -169,8 +172,8 @@ class Session:
         if not self.open:
             return
         try:
-            if self.observer is not None and reason is Reason.finished:
-                self.observer.conclude()
+            for observer in self.observers.values() if reason is Reason.finished else ():
+                observer.conclude()
             self._settle()
             self.recorder.close(reason, detail)
         except Exception as error:
@@ -212,8 +215,8 @@ class Session:
                 sys.__excepthook__(type(error), error, error.__traceback__)
 
     def _settle(self) -> None:
-        if self.observer is not None:
-            self.observer.settle()
+        for observer in self.observers.values():
+            observer.settle()
         late, self._late = self._late, []
         for event, read in late:
             self.recorder.annotate(event, read())

@@ -33,9 +33,7 @@ def install_for(session: Session, framework: str) -> None:
         if adapter not in adapters:
             adapter.install()
             adapters.append(adapter)
-        importlib.import_module(f"._adapters.{framework}.process", __package__).follow_group(session)
-        if session.options.keep or session.options.feed:
-            importlib.import_module(f"._adapters.{framework}.functional", __package__).intercept(session.options)
+        adapter.begin(session)
     except Exception as error:
         session.fail(error)
 
@@ -66,6 +64,7 @@ def _feed_from_environment() -> Feed | None:
         end=int(end or sys.maxsize),
         reload_weights="TRAINDIFF_RELOAD_WEIGHTS" in os.environ,
         repeat_batch="TRAINDIFF_REPEAT_BATCH" in os.environ,
+        save_weights=os.environ.get("TRAINDIFF_SAVE_WEIGHTS"),
     )
 
 

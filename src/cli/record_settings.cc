@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "cli/kept_values.h"
 #include "cli/whole_number.h"
 #include "trace/reader.h"
@@ -27,6 +29,19 @@ std::string parse_steps(const std::string& text) {
   if (text.find(':') == std::string::npos) return "0:" + parse_count(text);
   const StepRange range = parse_step_range(text);
   return fmt::format("{}:{}", range.start, range.end);
+}
+
+// The training may change its working folder.
+std::string parse_new_file(const std::string& text) {
+  const std::filesystem::path path = std::filesystem::absolute(text.empty() ? "." : text);
+  std::error_code ignored;
+  if (std::filesystem::symlink_status(path, ignored).type() != std::filesystem::file_type::not_found) {
+    throw InputError(fmt::format("'{}' exists. Name a new file.", text));
+  }
+  if (!std::filesystem::is_directory(path.parent_path(), ignored)) {
+    throw InputError(fmt::format("there is no folder {}. Create it first.", path.parent_path().string()));
+  }
+  return path;
 }
 
 // A flag that reaches the recorder as an environment variable.
@@ -64,6 +79,9 @@ std::vector<Setting> settings() {
       {{"--repeat-batch", "", "With --from: feed RUN's first batch at every step"},
        "TRAINDIFF_REPEAT_BATCH",
        as_switch},
+      {{"--save-weights", "FILE", "With --from: also write the fed starting weights as the framework's own checkpoint"},
+       "TRAINDIFF_SAVE_WEIGHTS",
+       parse_new_file},
       {{"--jitter", "", "Nudge each starting weight by one ulp, to make a run for `diff --noise`"},
        "TRAINDIFF_JITTER",
        as_switch},
@@ -82,7 +100,7 @@ Variables parse_settings(const Arguments& arguments) {
   if (arguments.has("--only") && arguments.value("--level") != "op") {
     throw InputError("--only chooses the module whose operators are recorded. Add --level op.");
   }
-  for (const char* flag : {"--feed", "--reload-weights", "--repeat-batch"}) {
+  for (const char* flag : {"--feed", "--reload-weights", "--repeat-batch", "--save-weights"}) {
     if (arguments.has(flag) && !arguments.has("--from")) {
       throw InputError(fmt::format("{} needs a run to take values from. Add --from RUN.", flag));
     }

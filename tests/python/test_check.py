@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+
 from runs import batches, command, recorded, train
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.distributed.tensor.placement_types import Partial, Replicate, Shard, _StridedShard
 
-from traindiff._adapters.torch import cuts
+from traindiff._adapters import cuts
 from traindiff._adapters.torch.tensors import Fingerprinter
 from traindiff._core import Role
 

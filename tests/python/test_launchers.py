@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
-from runs import command as run_command
 
+from runs import command as run_command
 from steered import warm
 
 pytestmark = pytest.mark.xdist_group("launchers")

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from runs import command, diff_json
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "zoo"))

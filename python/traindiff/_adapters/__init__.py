@@ -1,1 +1,1 @@
-"""One package for each framework: its hooks in, neutral events out."""
+"""Each folder turns one framework's hooks into events. The modules beside them are what all of those share."""

@@ -1,4 +1,4 @@
-"""A backward pass: the loss, its targets, and the parameters' gradients before and after."""
+"""A backward pass, as its autograd graph shows it: whose it is, and what its loss's targets were."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 
 from ..._core import Kind, Role
+from .. import backward as shared
+from ..models import Model
+from ..names import Named
 from . import graph, internals, sharding
 from .forward import Forward
-from .models import Model, Named
 from .origins import Origin
 from .step import Step
 
@@ -36,49 +38,35 @@ def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward
     origin = origin or step.origin
     nodes = graph.loss_nodes(losses, forward.output_nodes)
     _record_targets(step, forward, nodes, origin)
-    attributes = {**forward.loss_settings, "@operators": graph.operators(nodes)} if step.detailed else None
-    forward.loss_settings = {}
+    # An earlier stage starts from its output, which only a step with detail needs.
+    kept = [loss for loss in losses if loss.numel() == 1 or step.detailed or not step.distributed]
     with step.in_micro_batch(origin):
-        for index, loss in enumerate(losses):
-            if loss.numel() == 1 or step.detailed or not step.distributed:
-                step.annotate(step.record(Kind.loss, "", loss, str(index), attributes), "@scale", backward.scale)
-    if step.detailed:
-        step.generators.check_all("loss")
-        for model in step.used:
-            for named in model.buffers():
-                step.record(Kind.updated_buffer, named.name, named.tensor)
-        if backward.inputs is None and not (backward.weights_later and step.deferred.issuperset(backward.models or ())):
-            for named, gradient in _gradients(step.parameters(backward.models)):
-                step.record(Kind.gradient, named.name, gradient, "before", cut=named.cut)
+        shared.record_losses(step, forward, kept, backward.scale, {"@operators": graph.operators(nodes)})
+    repeats = backward.weights_later and step.deferred.issuperset(backward.models or ())
+    adds = step.detailed and backward.inputs is None and not repeats
+    shared.listen(step, forward, list(_gradients(step.parameters(backward.models))) if adds else ())
     if backward.weights_later:
         step.deferred.update(backward.models or ())
-    forward.listening = True
     return backward
 
 
 def end(step: Step, forward: Forward, backward: Pass, results: Sequence[torch.Tensor | None]) -> None:
-    forward.listening = False
+    gradients = None
     if backward.inputs is not None:
         step.meet(backward.inputs)
         names = {id(named.tensor): named for named in step.parameters()}
         pairs = zip(backward.inputs, results)
-        _record(
-            step,
-            [(names[id(each)], gradient) for each, gradient in pairs if gradient is not None],
-            "after",
-            backward.scale,
-        )
+        gradients = [(names[id(each)], gradient) for each, gradient in pairs if gradient is not None]
     elif not backward.weights_later:
-        _record(step, list(_gradients(step.parameters(backward.models))), "after", backward.scale)
-    step.note_backward()
-    step.session.flush_if_large()
+        gradients = list(_gradients(step.parameters(backward.models)))
+    shared.end(step, forward, gradients, backward.scale)
 
 
 def record_reduced(step: Step, stage: torch.nn.Module) -> None:
     """A pipeline schedule reduces and scales a stage's gradients after its last backward pass."""
     place = step.models.place(stage)
     if place is not None and place.model in step.used:
-        _record(step, list(_gradients(place.model.parameters())), "reduced", None)
+        shared.record_gradients(step, list(_gradients(place.model.parameters())), "reduced")
 
 
 def record_clipping(step: Step, parameters: Sequence[torch.Tensor], threshold: float) -> None:
@@ -95,21 +83,12 @@ def _gradients(parameters: Sequence[Named]) -> Iterator[tuple[Named, torch.Tenso
     return ((named, gradient) for named in parameters if (gradient := sharding.gradient(named.tensor)) is not None)
 
 
-def _record(
-    step: Step, gradients: Sequence[tuple[Named, torch.Tensor]], moment: str, scale: torch.Tensor | None
-) -> None:
-    for named, gradient in gradients if step.detailed else ():
-        step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
-    total = step.record_total("gradient", [each for _, each in gradients], cuts=[named.cut for named, _ in gradients])
-    step.annotate(total, "@scale", scale)
-
-
 def _record_targets(step: Step, forward: Forward, nodes: Sequence[internals.Node], origin: Origin) -> None:
     found = [(node, saved) for node in nodes if (saved := internals.saved_target(node)) is not None]
-    given = forward.loss_targets.pop(origin.micro_batch, [])
+    if found:
+        forward.loss_targets.pop(origin.micro_batch, None)
     with step.in_micro_batch(origin):
-        for index, (name, fingerprints) in enumerate(() if found else given):
-            step.emit(Kind.target, name, str(index), None, fingerprints)
+        shared.record_targets(step, forward, origin.micro_batch)
     found.sort(key=lambda entry: internals.sequence_number(entry[0]))
     # One backward pass can start from the sum of several micro-batches' losses.
     places: dict[int, int] = {}

@@ -1,40 +1,22 @@
-"""The one boundary between PyTorch's hooks and the recorder: no fault of ours gets past it."""
+"""The shared guard, where neither torch.compile nor a tensor's subclass sees the recorder."""
 
 from __future__ import annotations
 
 from typing import Any, Callable
 
-from ..._session import Observer, Session, Stop, sessions
+from ..._session import Observer, Session
+from .. import guard
 from . import internals
 
 
 def notify(create: Callable[[Session], Observer], method: Callable[..., object], *args: object) -> Any:
-    """Call a method of the current session's observer, which is created on first use."""
-    if not sessions:
-        return None
-    session = sessions[-1]
-    if session.stopped:  # the program caught the first Stop and went on
-        raise Stop(0)
-    if not session.open:
-        return None
-    try:
-        with internals.without_overrides():
-            if session.observer is None:
-                session.observer = create(session)
-            return method(session.observer, *args)
-    except Exception as error:
-        session.fail(error)
-        return None
+    with internals.without_overrides():
+        return guard.notify(create, method, *args)
 
 
 def guarded(session: Session, function: Callable[..., None], *args: object) -> None:
-    """For hooks on the autograd graph, which belong to the session that set them."""
-    if session.open:
-        try:
-            with internals.without_overrides():
-                function(*args)
-        except Exception as error:
-            session.fail(error)
+    with internals.without_overrides():
+        guard.guarded(session, function, *args)
 
 
 internals.keep_from_compiler(notify, callees_too=True)

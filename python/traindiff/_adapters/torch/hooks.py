@@ -14,7 +14,8 @@ import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import internals, loaders, pipelines
+from ..._session import Session
+from . import functional, internals, loaders, pipelines, process
 from .guard import notify
 from .observer import Observer
 
@@ -38,6 +39,12 @@ def install() -> None:
         internals.keep_from_compiler(entry)
     for function in (pipelines.new_stage_class, _wrap):
         internals.keep_from_compiler(function, callees_too=True)
+
+
+def begin(session: Session) -> None:
+    process.follow_group(session)
+    if session.options.keep or session.options.feed:
+        functional.intercept(session.options)
 
 
 def watch(name: str, tensor: object) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
-from types import FrameType
 from typing import Any, Callable
 
 import torch
@@ -97,12 +96,6 @@ def own_parameters(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]
 
 def own_buffers(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
     return module.__dict__.get("_buffers", {})  # type: ignore[no-any-return]
-
-
-def keyword_arguments(caller: FrameType) -> dict[str, object]:
-    """The keyword arguments of a module call, from the frame that runs its hooks: global pre-hooks get none."""
-    arguments = caller.f_locals.get("kwargs")
-    return arguments if isinstance(arguments, dict) else {}
 
 
 # Autograd

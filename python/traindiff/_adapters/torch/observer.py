@@ -10,58 +10,39 @@ from typing import Any, Callable
 import torch
 from torch.optim import Optimizer
 
-from ..._core import Kind, Role
 from ..._session import Session
-from . import backward, internals, pipelines, update
-from .arguments import tensors_in
-from .call import is_running
+from .. import observer, update
+from ..call import is_running
+from ..process import describe_process
+from . import backward, internals, pipelines, sharding
 from .forward import Forward
+from .framework import TORCH
 from .step import Step
+from .update import groups
 
 
-class Observer:
+class Observer(observer.Observer):
+    step: Step
+    forward: Forward
+
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._step = Step(session)
-        self._forward = Forward(self._step)
+        describe_process(session, TORCH)
+        step = Step(session)
+        super().__init__(step, Forward(step))
         self._scale: torch.Tensor | None = None  # what a loss scaler has multiplied the coming backward's loss by
         self._optimizer_frame = 0  # of the outermost optimizer step that is running
         self._update_recorded = False
         self._calls_backward = False
 
-    def settle(self) -> None:
-        self._step.fingerprinter.settle()
-        if self._step.steering is not None:
-            self._step.steering.flush()
-
-    def conclude(self) -> None:
-        self._step.notice_update()
-
     def watch(self, name: str, value: object) -> None:
-        if self._step.detailed and not internals.in_backward():
-            for slot, tensor in tensors_in(value):
-                self._step.record(Kind.watch, str(name), tensor, slot, role=Role.activation)
-
-    def before_module(self, module: torch.nn.Module, args: tuple[object, ...], frame: FrameType) -> object:
-        """Gives the arguments that the module is to get instead, or None."""
-        self._forward.before(module, args, frame)
-        fed, self._forward.fed_args = self._forward.fed_args, None
-        return fed
-
-    def after_module(self, module: torch.nn.Module, result: object) -> None:
-        self._forward.after(module, result)
+        if not internals.in_backward():
+            super().watch(name, value)
 
     def before_loss(self, target: torch.Tensor, shape: Sequence[int], trains: bool) -> torch.Tensor | None:
-        steering = self._step.steering
-        if steering is None or internals.in_backward():
-            return None
-        if self._forward.running:
-            steering.note_inner_loss()
-            return None
-        return steering.target(target, shape, trains)
+        return None if internals.in_backward() else super().before_loss(target, shape, trains)
 
     def before_dropout(self, like: torch.Tensor, drop: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor | None:
-        return None if self._step.steering is None else self._step.steering.dropout(like, drop)
+        return None if self.step.steering is None else self.step.steering.dropout(like, drop)
 
     def before_backward(self, args: Sequence[object], kwargs: Mapping[str, object]) -> backward.Pass | None:
         self._calls_backward = True
@@ -85,18 +66,18 @@ class Observer:
         # Reentrant checkpointing runs a backward inside the backward, and a compiler runs one on fake tensors.
         if internals.in_backward() or not losses or any(internals.is_wrapped(loss) for loss in losses):
             return None
-        if self._step.steering is not None:
-            self._step.steering.begin_backward()
+        if self.step.steering is not None:
+            self.step.steering.begin_backward()
         current, self._scale = backward.Pass(self._scale, inputs, weights_later=weights_later), None
-        return backward.begin(self._step, self._forward, losses, current)
+        return backward.begin(self.step, self.forward, losses, current)
 
     def after_backward(self, current: backward.Pass | None, _args: object, result: Any) -> None:
         if current is not None:
             gradients = list(result.values()) if isinstance(result, Mapping) else result or ()
-            backward.end(self._step, self._forward, current, gradients)
+            backward.end(self.step, self.forward, current, gradients)
 
     def after_stage_reduced(self, _token: None, args: Sequence[Any], _result: object) -> None:
-        backward.record_reduced(self._step, args[0].submod)
+        backward.record_reduced(self.step, args[0].submod)
 
     def before_clipping(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         parameters, threshold = (
@@ -104,8 +85,8 @@ class Observer:
             _argument(args, kwargs, 1, "max_norm"),
         )
         # A loop that clips each parameter by itself would have the model walked for each.
-        if self._step.detailed and len(parameters) > 1 and isinstance(threshold, (int, float)):
-            backward.record_clipping(self._step, parameters, float(threshold))
+        if self.step.detailed and len(parameters) > 1 and isinstance(threshold, (int, float)):
+            backward.record_clipping(self.step, parameters, float(threshold))
 
     def enter_optimizer(self, frame: FrameType) -> bool:
         """Says whether this is the outermost step: a subclass or a wrapper can run another inside its own."""
@@ -115,36 +96,37 @@ class Observer:
         return True
 
     def before_update(self, optimizer: Optimizer) -> None:
-        if not self._update_recorded:  # L-BFGS calls its closure many times
-            self._update_recorded = True
-            # L-BFGS has more forward passes to come in this step.
-            if self._step.steering is not None and not isinstance(optimizer, torch.optim.LBFGS):
-                self._step.steering.begin_update()
-            update.before(self._step, optimizer)
-            self._step.has_optimizer = True
+        if self._update_recorded:  # L-BFGS calls its closure many times
+            return
+        self._update_recorded = True
+        # A fused optimizer under a loss scaler unscales the gradients itself, and skips the step itself.
+        scale, overflow = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
+        # L-BFGS has more forward passes to come in this step.
+        if self.step.steering is not None and not isinstance(optimizer, torch.optim.LBFGS):
+            self.step.steering.begin_update()
+        class_name = type(sharding.local_optimizer(optimizer)).__name__
+        update.before(self.step, class_name, groups(self.step, optimizer), scale, overflow)
 
     def after_update(self, optimizer: Optimizer, frame: FrameType) -> None:
         if id(frame) != self._optimizer_frame:
             return
         self._optimizer_frame = 0
-        update.after(self._step, optimizer)
-        self._session.recorder.note_update()
-        if not self._step.has_scaler and not internals.in_backward():
-            self._session.flush()
+        update.after(self.step, [member for group in groups(self.step, optimizer) for member in group.members])
+        if not self.step.has_scaler and not internals.in_backward():
+            self.step.session.flush()
 
     def after_scale(self, _token: None, args: Sequence[Any], _result: object) -> None:
         if args[0].is_enabled():
             self._scale = internals.current_scale(args[0])
-            self._step.has_scaler = True
-            if self._step.saw_forward:
-                update.record_scaler(self._step, args[0], "scale")
+            self._record_scaler(args[0], "scale")
 
     def after_scaler_update(self, _token: None, args: Sequence[Any], _result: object) -> None:
         if args[0].is_enabled():
-            update.record_scaler(self._step, args[0], "update")
-            self._step.has_optimizer = True
-            self._session.recorder.note_update()
-            self._session.flush()
+            self._record_scaler(args[0], "update")
+
+    def _record_scaler(self, scaler: Any, moment: str) -> None:
+        policy = (scaler.get_growth_factor(), scaler.get_backoff_factor(), scaler.get_growth_interval())
+        update.record_scaler(self.step, moment, internals.current_scale(scaler), *policy)
 
 
 def _argument(args: Sequence[object], kwargs: Mapping[str, object], position: int, name: str) -> object:

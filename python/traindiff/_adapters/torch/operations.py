@@ -11,13 +11,14 @@ import torch
 
 from ..._core import Kind, Role
 from ..._session import Value
+from ..arguments import tensors_in
 from . import internals
-from .arguments import tensors_in
+from .framework import TORCH
 from .guard import guarded
 from .step import Step
 
 # Frames in these folders are not the user's.
-_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 # A whole model's unrolled loops could otherwise fill the disk. `--only` gets to what lies beyond.
 _MOST_IN_A_STEP = 50_000
@@ -69,7 +70,7 @@ class Operations:
         # Memory that is not yet filled holds anything.
         if number > _MOST_IN_A_STEP or "empty" in name:
             return
-        inputs = [tensor for _, tensor in tensors_in((args, kwargs))]
+        inputs = [tensor for _, tensor in tensors_in(TORCH, (args, kwargs))]
         makers = {self._makers.get(address) for tensor in inputs for address in _addresses(tensor)}
         attributes: dict[str, Value] = {
             "@number": number,
@@ -80,7 +81,7 @@ class Operations:
         is_view = getattr(operator, "is_view", False) or name == "_unsafe_view"
         if is_view:
             attributes["@view"] = True
-        for slot, tensor in tensors_in(result):
+        for slot, tensor in tensors_in(TORCH, result):
             self._makers.update(dict.fromkeys(_addresses(tensor)[: 1 if is_view else 2], number))
             fingerprint = step.fingerprinter.take(tensor, Role.activation, step.batch_sizes[0])
             if fingerprint is not None:

@@ -6,9 +6,9 @@ import bisect
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..models import Model
 from . import graph, internals
 from .internals import Node
-from .models import Model
 
 # A script that never updates is one endless step.
 _MOST_CALLS = 65536

@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 
 from ... import _core
-from ..._feed import check_ranks
-from ..._kept import Misfit
 from ..._session import Group, Session, sessions
+from ..process import describe_process
 from . import internals
+from .framework import TORCH
 
 _JOB_KEY = "traindiff/job"
 
@@ -25,15 +25,6 @@ def follow_group(session: Session) -> None:
         internals.after_default_group_changes(_tell_sessions)
         _group = _find_group()
     session.group = _group
-
-
-def describe_process(session: Session) -> None:
-    session.describe("torch", str(torch.__version__))
-    if session.options.feed is not None and torch.utils.data.get_worker_info() is None:
-        try:
-            check_ranks(session.options.feed, session.rank, session.world_size)
-        except Misfit as misfit:
-            session.refuse(str(misfit))
 
 
 def _find_group() -> Group | None:
@@ -60,10 +51,10 @@ def _tell_sessions() -> None:
 
 
 def _describe_again(session: Session) -> None:
-    if session.observer is None:
+    if not session.observers:
         return
     rank = session.rank
-    describe_process(session)
+    describe_process(session, TORCH)
     if session.rank == rank:
         return
     problem = (

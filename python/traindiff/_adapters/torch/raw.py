@@ -7,6 +7,9 @@ import ctypes
 import torch
 
 from ..._kept import DTYPES, Spec
+from ..cuts import Cut, of_placements
+from ..names import Named
+from . import jitter
 from .readable import DTYPE_NAMES, readable
 
 
@@ -16,30 +19,57 @@ def plain(tensor: torch.Tensor) -> torch.Tensor | None:
     return part.values.data if part is not None and DTYPE_NAMES[part.values.dtype] in DTYPES else None
 
 
-def spec_of(name: str, values: torch.Tensor, buffer: bool = False) -> Spec:
-    return Spec(name, DTYPE_NAMES[values.dtype], tuple(values.shape), buffer)
+class Values:
+    def spec(self, named: Named, *, whole: bool = False) -> Spec | None:
+        values = plain(named.values)
+        if values is None:
+            return None
+        cut = _cut(named) if whole else None
+        return Spec(named.name, DTYPE_NAMES[values.dtype], tuple(values.shape) if cut is None else cut.whole)
+
+    def read(self, named: Named) -> bytes:
+        host = _readable(named).cpu().contiguous()
+        size = host.numel() * host.element_size()
+        return bytes((ctypes.c_char * size).from_address(host.data_ptr())) if size else b""
+
+    def load(self, named: Named, spec: Spec, data: bytearray, *, whole: bool = False) -> None:
+        cut = _cut(named) if whole else None
+        if cut is None:
+            _readable(named).copy_(_from_bytes(spec, data))
+        else:
+            cut.fill(_readable(named), _from_bytes(spec, data))
+
+    def in_place_of(self, own: torch.Tensor, spec: Spec, data: bytearray) -> torch.Tensor:
+        """It has the memory layout of `own` too, which may be a data set and is not written to."""
+        values, kept = _readable(Named("", own, [])), _from_bytes(spec, data)
+        if values.shape == kept.shape:
+            return torch.empty_like(values).copy_(kept)
+        return kept.to(values.device, values.dtype, copy=True)
+
+    def nudge(self, named: Named, seed: int) -> None:
+        jitter.nudge(_readable(named), seed)
+
+    def save(self, root: torch.nn.Module, path: str) -> None:
+        torch.save(root.state_dict(), path)
 
 
-def to_bytes(values: torch.Tensor) -> bytes:
-    host = values.cpu().contiguous()
-    size = host.numel() * host.element_size()
-    return bytes((ctypes.c_char * size).from_address(host.data_ptr())) if size else b""
+def _readable(named: Named) -> torch.Tensor:
+    values = plain(named.values)
+    assert values is not None, "only tensors that have a spec are read"
+    return values
 
 
-def from_bytes(spec: Spec, data: bytearray) -> torch.Tensor:
+def _cut(named: Named) -> Cut | None:
+    return named.cut or of_placements(named.tensor)
+
+
+def _from_bytes(spec: Spec, data: bytearray) -> torch.Tensor:
     dtype = getattr(torch, spec.dtype)
     if not data:
         return torch.empty(spec.shape, dtype=dtype, device="cpu")
     if dtype is torch.bool:  # any byte but 0 and 1 is undefined behaviour
         return torch.frombuffer(data, dtype=torch.uint8).view(spec.shape) != 0
     return torch.frombuffer(data, dtype=dtype).view(spec.shape)
-
-
-def in_place_of(own: torch.Tensor, kept: torch.Tensor) -> torch.Tensor:
-    """A new tensor with the kept values, and the type, device and memory layout of `own`, which may be a data set."""
-    if own.shape == kept.shape:
-        return torch.empty_like(own).copy_(kept)
-    return kept.to(own.device, own.dtype, copy=True)
 
 
 def generator_state(device: torch.device) -> torch.Tensor | None:

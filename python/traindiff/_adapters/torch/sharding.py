@@ -8,26 +8,19 @@ from __future__ import annotations
 import math
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch.nn import Module
 
-from . import cuts, internals
-from .cuts import Cut
+from .. import cuts
+from ..cuts import Cut
+from ..names import Holding, Named, join
+from . import internals
 
 # A mesh computes its ranks anew each time that it is asked.
 _ranks_by_mesh: dict[int, tuple[int, ...]] = {}
-
-
-class Holding(NamedTuple):
-    """The tensor in which this rank keeps its part of a parameter."""
-
-    tensor: torch.Tensor
-    cut: Cut | None = None  # None: the tensor is whole, or says itself where it lies
-    mesh: int | None = None  # the lowest of the ranks that make up the whole
-    data_group: tuple[int, ...] = ()  # the ranks that a wrapper takes to have other samples
 
 
 def is_distributed() -> bool:
@@ -64,13 +57,27 @@ def process_groups() -> dict[object, dict[int, int]]:
     return {} if c10d is None else c10d._world.pg_group_ranks
 
 
-def holdings(modules: Iterable[Module]) -> dict[int, dict[str, Holding | None]]:
-    """By a module's id, what stands in for its parameters. None hides an entry that is no parameter of the model."""
-    found: dict[int, dict[str, Holding | None]] = {}
-    for module in modules:
-        for owner, name, holding in (*_of_flat_parameter(module), *_of_fully_shard(module)):
-            found.setdefault(id(owner), {})[name] = holding
-    return found
+def parameters(modules: Sequence[tuple[str, Module]]) -> list[Named]:
+    """Those of the modules, each with the tensor in which this rank keeps its part."""
+    # By a module's id, what stands in for its parameters. None hides an entry that is no parameter of the model.
+    stand_ins: dict[int, dict[str, Holding | None]] = {}
+    for _, module in modules:
+        for owner, key, holding in (*_of_flat_parameter(module), *_of_fully_shard(module)):
+            stand_ins.setdefault(id(owner), {})[key] = holding
+    found: dict[int, Named] = {}
+    for path, module in modules:
+        held = stand_ins.get(id(module), {})
+        entries = [(key, holding.tensor, holding) for key, holding in held.items() if holding is not None]
+        for key, tensor in internals.own_parameters(module).items():
+            if key not in held and tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+                entries.append((key, tensor, holding_of(tensor)))
+        for key, tensor, holding in entries:
+            identity = id(holding) if tensor is holding.tensor and holding.cut is not None else id(tensor)
+            if identity in found:
+                found[identity].aliases.append(join(path, key))
+            else:
+                found[identity] = Named(join(path, key), tensor, [], holding)
+    return list(found.values())
 
 
 def holding_of(parameter: Any) -> Holding:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import torch
 
-from ..._session import Value
-from . import cuts, sharding
-from .cuts import Cut
-from .models import Model, Named
-from .sharding import Holding
+from .. import cuts
+from ..cuts import Cut
+from ..models import Model
+from ..names import Named
+from . import sharding
 
 # Tensor parallelism stays within a machine or two, and each guess is one more pass over the tensor.
 _MOST_SLICES = 16
@@ -27,19 +27,6 @@ class Slicing(NamedTuple):
     slices: int
     spacing: int  # between the ranks of the group
     place: int
-
-
-def describe(model: Model, named: Named) -> dict[str, Value]:
-    """What this rank knows of how the parameter is spread over the others."""
-    attributes = model.describe()
-    holding = named.holding or Holding(named.tensor)
-    if holding.mesh is not None:
-        attributes["@mesh"] = holding.mesh
-    if len(data_group := holding.data_group or model.data_group) > 1:
-        attributes["@data_group"] = min(data_group)
-    if sharding.declared_slicing(named.tensor) is not None:
-        attributes["@sliced"] = True
-    return attributes
 
 
 def likely_slicings(model: Model, parameters: Sequence[Named]) -> list[Slicing]:

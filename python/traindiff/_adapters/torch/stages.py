@@ -6,9 +6,9 @@ from types import FrameType
 
 import torch
 
+from ..models import Model, Place
+from ..names import Tensors
 from . import pipelines
-from .call import Tensors
-from .models import Model, Place
 
 
 class Stages:

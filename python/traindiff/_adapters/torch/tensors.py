@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import os
 from collections.abc import Iterable
 
 import torch
 
+from traindiff._adapters.cuts import Cut, of_placements
 from traindiff._adapters.torch import internals
-from traindiff._adapters.torch.cuts import Cut, of_placements
 from traindiff._adapters.torch.operators import Operators
 from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers, placed
+from traindiff._adapters.totals import Total
 from traindiff._core import Fingerprint, Role, take_fingerprint
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -25,42 +25,6 @@ _EXPORTED = {
     for dtype, name in DTYPE_NAMES.items()
     if not name.startswith("float8") and name not in ("bool", "uint16", "uint32", "uint64")
 }
-
-
-class Total:
-    """The norm of many tensors together, and a hash of them unless the framework's operators read any."""
-
-    def __init__(self) -> None:
-        self.hash: int | None = 0
-        self._sum_squares = 0.0
-        self._plain_squares = 0.0
-        self._share = 0.0
-
-    @property
-    def norm(self) -> float:
-        return math.sqrt(self._sum_squares)
-
-    @property
-    def shares(self) -> tuple[float, float]:
-        """The norm of the plain tensors, and this rank's share in that of those whose copies can be counted."""
-        return math.sqrt(self._plain_squares), math.sqrt(self._share)
-
-    def add_fingerprint(self, copies: int, fingerprint: Fingerprint) -> None:
-        statistics = fingerprint.statistics
-        self._add(copies, math.nan if statistics.nans else math.inf if statistics.infs else statistics.sum_squares)
-        if self.hash is not None:
-            self.hash = (self.hash + fingerprint.hash) % 2**64
-
-    def add_norm(self, copies: int, norm: float) -> None:
-        self._add(copies, norm * norm)
-        self.hash = None
-
-    def _add(self, copies: int, squares: float) -> None:
-        self._sum_squares += squares
-        if copies:
-            self._share += squares / copies
-        else:
-            self._plain_squares += squares
 
 
 class Fingerprinter:

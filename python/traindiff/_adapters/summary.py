@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import collections
 
-import torch
-
-from ..._core import Kind
-from ..._session import Attributes, Value
-from .call import Call, Tensors
-from .models import unwrapped, walk
+from .._core import Kind
+from .._session import Attributes, Value
+from .call import Call
+from .names import Tensors
 from .step import Step
+from .totals import Total
 
 # Of each sort in a step. A wrong mode shows in the first, and a few more cover a teacher or a second model.
 _MOST_PASSES = 3
@@ -20,31 +19,38 @@ class Summaries:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._counts: collections.Counter[tuple[int, str]] = collections.Counter()
-        self._open: tuple[Call, str, dict[str, Value], int] | None = None
-        self._inputs = step.fingerprinter.total([])
+        self._open: tuple[Call, str, dict[str, Value], int, Total] | None = None
 
     def begin(self, call: Call, inputs: Tensors) -> None:
-        key = (self._step.session.recorder.step, "training" if torch.is_grad_enabled() else "evaluation")
+        framework = self._step.framework
+        key = (self._step.session.recorder.step, "training" if framework.gradients_enabled() else "evaluation")
         if any(counted[0] != key[0] for counted in self._counts):
             self._counts.clear()
         self._counts[key] += 1
         if self._counts[key] > _MOST_PASSES:
             return
-        modules = [module for _, module in walk(call.module)]
+        modules = [module for _, module in framework.walk(call.module)]
         attributes: dict[str, Value] = {
             "@module": call.name,
-            "@training": unwrapped(call.module).training,
-            "@statistics": any(each.training and vars(each).get("track_running_stats") is True for each in modules),
-            "@parameters": sum(1 for _ in call.module.parameters()),
+            "@training": bool(framework.unwrapped(call.module).training),
+            "@statistics": any(each.training and framework.keeps_statistics(each) for each in modules),
+            "@parameters": len(
+                {
+                    id(tensor)
+                    for each in modules
+                    for tensor in framework.own_parameters(each).values()
+                    if tensor is not None
+                }
+            ),
         }
         # Evaluations pair by their inputs, since one run may make more of them. A training batch is recorded anyway.
-        self._inputs = self._step.fingerprinter.total(tensor for _, tensor in inputs if key[1] == "evaluation")
-        self._open = (call, key[1], attributes, self._step.generators.state())
+        given = self._step.fingerprinter.total(tensor for _, tensor in inputs if key[1] == "evaluation")
+        self._open = (call, key[1], attributes, self._step.generators.state(), given)
 
     def end(self, call: Call, outputs: Tensors) -> None:
         if self._open is None or self._open[0] is not call:
             return
-        (_, sort, attributes, state), inputs, self._open = self._open, self._inputs, None
+        (_, sort, attributes, state, inputs), self._open = self._open, None
         step = self._step
         if step.generators.state() != state:
             attributes["@state"] = f"{state:x}"
@@ -55,5 +61,5 @@ class Summaries:
         def read() -> Attributes:
             return {**attributes, "@inputs": repr(inputs.norm) if inputs.hash is None else f"{inputs.hash:x}"}
 
-        results = [tensor for _, tensor in outputs if tensor.is_floating_point()][:1]
+        results = [tensor for _, tensor in outputs if step.framework.is_floating(tensor)][:1]
         step.session.annotate_later(step.record_total("forward", results, sort), read)

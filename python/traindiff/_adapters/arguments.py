@@ -11,9 +11,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import torch
-
-from .models import join
+from .framework import Framework
+from .names import Module, Tensor, Tensors, join
 
 # Deeper or longer containers are caches and histories, not what a module computes on.
 _DEEPEST = 3
@@ -23,12 +22,12 @@ _LONGEST = 64
 _EMPTY = frozenset((type(None), bool, int, float, str))
 
 
-def tensors_in(value: object, slot: str = "", depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
+def tensors_in(framework: Framework, value: object, slot: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, framework.tensor_type):
         yield slot, value
     elif type(value) not in _EMPTY and depth < _DEEPEST:
         for key, item in itertools.islice(_items(value), _LONGEST):
-            yield from tensors_in(item, join(slot, str(key)), depth + 1)
+            yield from tensors_in(framework, item, join(slot, str(key)), depth + 1)
 
 
 def _items(value: object) -> Iterable[tuple[object, object]]:
@@ -44,33 +43,39 @@ def _items(value: object) -> Iterable[tuple[object, object]]:
 
 
 def input_tensors(
-    module: torch.nn.Module, args: tuple[object, ...], kwargs: Mapping[str, object]
-) -> list[tuple[str, torch.Tensor]]:
+    framework: Framework, module: Module, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> Tensors:
     """Arguments get the same slot whether they are passed by position or by keyword."""
-    return [found for slot, value in (*_named(module, args), *kwargs.items()) for found in tensors_in(value, slot)]
+    return [
+        found
+        for slot, value in (*_named(framework, module, args), *kwargs.items())
+        for found in tensors_in(framework, value, slot)
+    ]
 
 
-def _named(module: torch.nn.Module, args: tuple[object, ...]) -> list[tuple[str, object]]:
+def _named(framework: Framework, module: Module, args: tuple[object, ...]) -> list[tuple[str, object]]:
     module_class: Any = type(module)
-    names = _positional_names(module_class)
+    names = _positional_names(module_class, framework.forward_name)
     return [(names[index] if index < len(names) else str(index), value) for index, value in enumerate(args)]
 
 
 def replace_inputs(
-    module: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object], fed: Mapping[str, torch.Tensor]
+    framework: Framework, module: Module, args: tuple[object, ...], kwargs: dict[str, object], fed: Mapping[str, Tensor]
 ) -> tuple[object, ...]:
     """Gives the new `args`, and changes `kwargs`, which is the call's own."""
-    kwargs.update({key: _replaced(value, key, fed) for key, value in kwargs.items()})
-    return tuple(_replaced(value, slot, fed) for slot, value in _named(module, args))
+    kwargs.update({key: _replaced(framework, value, key, fed) for key, value in kwargs.items()})
+    return tuple(_replaced(framework, value, slot, fed) for slot, value in _named(framework, module, args))
 
 
-def _replaced(value: Any, slot: str, fed: Mapping[str, torch.Tensor]) -> object:
+def _replaced(framework: Framework, value: Any, slot: str, fed: Mapping[str, Tensor]) -> object:
     """Containers are copied, since they may be the user's data set."""
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, framework.tensor_type):
         return fed.get(slot, value)
     if not any(name.startswith(f"{slot}.") for name in fed):
         return value
-    items: dict[Any, object] = {key: _replaced(item, join(slot, str(key)), fed) for key, item in _items(value)}
+    items: dict[Any, object] = {
+        key: _replaced(framework, item, join(slot, str(key)), fed) for key, item in _items(value)
+    }
     if isinstance(value, (tuple, list)):
         return getattr(type(value), "_make", type(value))(items.values())
     if isinstance(value, Mapping) and not isinstance(value, (dict, collections.UserDict)):
@@ -85,9 +90,9 @@ def _replaced(value: Any, slot: str, fed: Mapping[str, torch.Tensor]) -> object:
 
 
 @functools.lru_cache(maxsize=4096)
-def _positional_names(module_class: Any) -> tuple[str, ...]:
+def _positional_names(module_class: Any, forward_name: str) -> tuple[str, ...]:
     try:
-        parameters = list(inspect.signature(module_class.forward).parameters.values())[1:]
+        parameters = list(inspect.signature(getattr(module_class, forward_name)).parameters.values())[1:]
     except (TypeError, ValueError, AttributeError):  # a scripted or built-in forward has no signature
         return ()
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)

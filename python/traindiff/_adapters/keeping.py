@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Callable
 
-import torch
-
-from ..._kept import KeptWriter, Spec
-from ..._session import Session
-from ..._streams import piece_name
-from . import raw
+from .._kept import KeptWriter, Spec
+from .._session import Session
+from .._streams import piece_name
 
 # Batches and masks wait in memory for the end of their step, or until they are this large.
 _PENDING_BYTES = 1 << 26
@@ -26,16 +24,14 @@ class Keeper:
     def wants(self, kind: str) -> bool:
         return kind in self._session.options.keep and self._session.recorder.detailed
 
-    def add_weights(self, tensors: Sequence[tuple[Spec, torch.Tensor]]) -> None:
+    def add_weights(self, readers: Sequence[tuple[Spec, Callable[[], bytes]]]) -> None:
         if self.wants("weights"):
-            readers = [(spec, functools.partial(raw.to_bytes, values)) for spec, values in tensors]
             self._writer.write(self._session.recorder.step, "weights", readers)
 
-    def add(self, kind: str, stream: str, values: torch.Tensor) -> None:
-        if not self.wants(kind):
-            return
+    def add(self, kind: str, spec: Spec, data: bytes) -> None:
+        """The spec's name is that of its stream."""
         pending = self._pending.setdefault(kind, [])
-        pending.append((raw.spec_of(piece_name(len(pending), stream), values), raw.to_bytes(values)))
+        pending.append((spec._replace(name=piece_name(len(pending), spec.name)), data))
         self._pending_bytes += len(pending[-1][1])
         if self._pending_bytes > _PENDING_BYTES:
             self.flush()

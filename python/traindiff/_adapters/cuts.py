@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 _Runs = list[tuple[int, int]]  # the start and length of stretches of one axis, in the order in which they are held
 
 
@@ -24,14 +22,14 @@ class Cut(NamedTuple):
     boxes: tuple[Box, ...]  # at least one, which may be empty
     copies: int = 1  # how many ranks hold the same boxes
 
-    def pick(self, local: torch.Tensor, box: Box) -> torch.Tensor:
+    def pick(self, local: Any, box: Box) -> Any:
         if len(box.corner) != len(box.shape):
-            return local.narrow(0, box.corner[0], math.prod(box.shape)).view(box.shape)
+            return local[_window(box.corner, [math.prod(box.shape)])].reshape(box.shape)
         return local[_window(box.corner, box.shape)]
 
-    def fill(self, local: torch.Tensor, whole: torch.Tensor) -> None:
+    def fill(self, local: Any, whole: Any) -> None:
         for box in self.boxes:
-            self.pick(local, box).copy_(whole[_window(box.offset, box.shape)])
+            self.pick(local, box)[...] = whole[_window(box.offset, box.shape)]
 
 
 def _window(corner: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:

@@ -1,0 +1,62 @@
+"""A backward pass: the loss, its targets, and the parameters' gradients before and after."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Union
+
+from .._core import Kind
+from .._session import Attributes
+from .forward import Forward
+from .names import Named, Tensor
+from .step import Step
+
+Gradients = Sequence[tuple[Named, Tensor]]
+Scale = Union[Tensor, float, None]  # what a loss scaler has multiplied the loss by
+
+
+def begin(step: Step, forward: Forward, losses: Sequence[Tensor], scale: Scale = None, held: Gradients = ()) -> None:
+    """`held` has the gradients that this pass will add to."""
+    record_targets(step, forward, step.session.micro_batch)
+    record_losses(step, forward, losses, scale)
+    listen(step, forward, held)
+
+
+def end(step: Step, forward: Forward, gradients: Gradients | None, scale: Scale = None) -> None:
+    forward.listening = False
+    if gradients is not None:
+        record_gradients(step, gradients, "after", scale)
+    step.note_backward()
+    step.session.flush_if_large()
+
+
+def record_targets(step: Step, forward: Forward, micro_batch: int) -> None:
+    for index, (name, fingerprints) in enumerate(forward.loss_targets.pop(micro_batch, [])):
+        step.emit(Kind.target, name, str(index), None, fingerprints)
+
+
+def record_losses(
+    step: Step, forward: Forward, losses: Sequence[Tensor], scale: Scale, more: Attributes | None = None
+) -> None:
+    attributes = {**forward.loss_settings, **(more or {})} if step.detailed else None
+    forward.loss_settings = {}
+    for index, loss in enumerate(losses):
+        step.annotate(step.record(Kind.loss, "", loss, str(index), attributes), "@scale", scale)
+
+
+def listen(step: Step, forward: Forward, held: Gradients) -> None:
+    if step.detailed:
+        step.generators.check_all("loss")
+        for model in step.used:
+            for named in model.buffers():
+                step.record(Kind.updated_buffer, named.name, named.tensor)
+        for named, gradient in held:
+            step.record(Kind.gradient, named.name, gradient, "before", cut=named.cut)
+    forward.listening = True
+
+
+def record_gradients(step: Step, gradients: Gradients, moment: str, scale: Scale = None) -> None:
+    for named, gradient in gradients if step.detailed else ():
+        step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
+    total = step.record_total("gradient", [each for _, each in gradients], cuts=[named.cut for named, _ in gradients])
+    step.annotate(total, "@scale", scale)

@@ -1,0 +1,268 @@
+"""Module calls: their batches, inputs and outputs, and the hooks that will see those tensors' gradients."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from types import FrameType
+
+from .._core import Kind, Role
+from .._session import Value
+from .arguments import input_tensors, replace_inputs, tensors_in
+from .call import Call, is_running
+from .guard import guarded
+from .models import Place
+from .names import Module, Tensor, Tensors
+from .step import Fingerprints, Step
+from .summary import Summaries
+
+# Past this many calls in a step, a top-level call is recorded as one opaque module. Evaluation gets fewer, since a
+# whole validation set can fall into one step.
+_TRAINING_CALLS = 65536
+_EVALUATION_CALLS = 4096
+
+
+Listening = tuple[str, int, int, tuple[int, ...]]  # a call's name and id, its step, and its batch sizes
+
+
+class Forward:
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._session = step.session
+        self._framework = step.framework
+        self._stack: list[Call] = []
+        self._thread = 0
+        self._counted_step = -1
+        self._calls = 0
+        # With no count of its changes, a tensor is only remembered as met, and as a batch.
+        self._seen: dict[int, tuple[weakref.ref[Tensor], int | None, Fingerprints]] = {}
+        self._summaries = Summaries(step)
+        self.listening = False  # to gradients: only during the backward passes that train
+        self.loss_settings: dict[str, Value] = {}
+        self.loss_targets: dict[int, list[tuple[str, Fingerprints]]] = {}  # by micro-batch
+        self.fed_args: tuple[object, ...] | None = None  # for the pre-hook to return
+
+    @property
+    def running(self) -> bool:
+        return bool(self._stack)
+
+    def before(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
+        """`frame` runs the whole call, and has its keyword arguments."""
+        stack = self._stack
+        if stack:
+            if self._thread != threading.get_ident():
+                return
+            while stack and not is_running(stack[-1].frame, frame):  # KeyboardInterrupt skips even always_call hooks
+                self._pop()
+        if not stack:
+            self._thread = threading.get_ident()
+            self._begin_outermost(module, args, frame)
+        elif stack[-1].opaque:
+            stack[-1].repeats += stack[-1].module is module
+        else:
+            self._begin_nested(module, args, frame, stack[-1])
+
+    def after(self, module: Module, result: object) -> None:
+        stack = self._stack
+        if not stack or stack[-1].module is not module or self._thread != threading.get_ident():
+            return
+        if stack[-1].repeats:
+            stack[-1].repeats -= 1
+            return
+        call = self._pop()
+        if call.place is not None:
+            self._end(call, list(tensors_in(self._framework, result)))
+
+    def _end(self, call: Call, outputs: Tensors) -> None:
+        if call.id:
+            self._step.generators.check("inside")
+            self._record_tensors(Kind.output, call, outputs)
+            self._session.emit(Kind.finish, call.name, "", self._listen(call, outputs), None, call.id)
+        if not self._stack:
+            self._summaries.end(call, outputs)
+
+    def _pop(self) -> Call:
+        return self._stack.pop()
+
+    def _new_call(self, module: Module, frame: FrameType, place: Place | None, opaque: bool) -> Call:
+        return Call(module, frame, place, opaque)
+
+    def _inputs(self, module: Module, args: tuple[object, ...], frame: FrameType) -> Tensors:
+        framework = self._framework
+        return input_tensors(framework, framework.unwrapped(module), args, framework.keyword_arguments(frame))
+
+    def activation(self, tensor: Tensor, batch_sizes: tuple[int, ...]) -> Fingerprints:
+        """One module's output is the next one's input, and is read once."""
+        changes = self._framework.changes(tensor)
+        seen = self._seen.get(id(tensor))
+        if seen is not None and seen[0]() is tensor and seen[1] == changes and (changes is not None or seen[2]):
+            return seen[2]
+        fingerprints = self._step.by_sample(tensor, Role.activation, batch_sizes)
+        self._remember(tensor, changes, [] if changes is None else fingerprints)
+        return fingerprints
+
+    def _remember(self, tensor: Tensor, changes: int | None, fingerprints: Fingerprints) -> None:
+        self._seen[id(tensor)] = (weakref.ref(tensor), changes, fingerprints)
+
+    def _begin_outermost(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
+        step, framework = self._step, self._framework
+        inputs = self._inputs(module, args, frame)
+        if self._is_ignored(module, inputs, frame):
+            self._stack.append(self._new_call(module, frame, None, opaque=True))
+            return
+        place = step.models.place(module) or step.models.adopt(module)
+        if place is None:
+            self._note_loss_module(module)
+            self._note_loss_targets(module, inputs)
+            return
+
+        gradients = framework.gradients_enabled()
+        if gradients:
+            step.end_if_updated()
+            step.saw_forward = True
+        else:
+            step.notice_update()
+        self._session.flush_if_large()
+        received = self._enter_micro_batch(place, inputs, frame)
+        if step.steering is not None:
+            step.steering.begin_forward(inputs, gradients)
+        step.use(place.model, gradients)
+        self._record_loaders()
+        if step.steering is not None and (fed := step.steering.batch(place, inputs)):
+            keywords = framework.keyword_arguments(frame)
+            self.fed_args = replace_inputs(framework, framework.unwrapped(module), args, keywords, fed)
+            inputs = [(slot, fed.get(slot, tensor)) for slot, tensor in inputs]
+
+        limit = _TRAINING_CALLS if gradients else _EVALUATION_CALLS
+        opaque = not step.detailed or self._session.options.level == "step" or self._calls >= limit
+        call = self._new_call(module, frame, place, opaque or framework.is_compiled(module))
+        self._stack.append(call)
+        if step.detailed:
+            step.generators.check_all("before")
+            self._open(call, inputs)
+        else:
+            self._summaries.begin(call, inputs)
+        if step.detailed or gradients:
+            self._record_batch(call, place, inputs, received)
+        if step.detailed:
+            self._record_inputs(call, inputs)
+
+    def _is_ignored(self, module: Module, inputs: Tensors, frame: FrameType) -> bool:
+        """Whether a top-level call is no part of the training."""
+        return False
+
+    def _record_loaders(self) -> None:
+        """What data loaders have done since the last top-level call."""
+
+    def _enter_micro_batch(self, place: Place, inputs: Tensors, frame: FrameType) -> Tensors:
+        """Gives the inputs that may be another stage's output."""
+        if self._step.enter_micro_batch(None if place.path else place.model):
+            self._begin_micro_batch(self._framework.batch_sizes(inputs))
+        return []
+
+    def _begin_micro_batch(self, batch_sizes: tuple[int, ...]) -> None:
+        self._step.batch_sizes = batch_sizes
+        self._seen.clear()
+        is_new_step = self._counted_step != self._session.recorder.step
+        if is_new_step or len(self.loss_targets) > _TRAINING_CALLS:
+            self.loss_targets.clear()
+        if is_new_step:
+            self._counted_step, self._calls = self._session.recorder.step, 0
+
+    def _record_batch(self, call: Call, place: Place, inputs: Tensors, received: Tensors) -> None:
+        step = self._step
+        attributes = place.model.describe(step.distributed)
+        for slot, tensor in received:
+            fingerprints = step.by_sample(tensor, Role.batch, step.batch_sizes)
+            step.emit(Kind.batch, call.name, slot, {**attributes, "@received": True}, fingerprints, call.id)
+        for slot, tensor in inputs:
+            if any(tensor is each for _, each in received):
+                continue
+            seen = self._seen.get(id(tensor))
+            if seen is not None and seen[0]() is tensor:
+                continue  # an earlier call of this micro-batch took it or made it
+            if not self._framework.is_data(tensor):
+                continue
+            fingerprints = step.by_sample(tensor, Role.batch, step.batch_sizes)
+            step.emit(Kind.batch, call.name, slot, attributes, fingerprints, call.id)
+            # As a module's input it must not get a grid either.
+            self._remember(tensor, self._framework.changes(tensor), fingerprints)
+
+    def _begin_nested(self, module: Module, args: tuple[object, ...], frame: FrameType, parent: Call) -> None:
+        if parent.place is None:
+            return
+        step = self._step
+        place = step.models.place(module) or step.models.adopt_child(module, parent.place.model)
+        self._note_loss_module(module)
+        if place is None or place[:2] == parent.place[:2]:  # built on the fly, or inside its wrapper
+            parent.repeats += parent.module is module
+            parent.opaque |= place is not None and self._framework.is_compiled(module)
+            return
+        if place.model not in step.used:
+            step.use(place.model, self._framework.gradients_enabled())
+        call = self._new_call(module, frame, place, self._framework.is_compiled(module))
+        inputs = self._inputs(module, args, frame)
+        self._stack.append(call)
+        step.generators.check("before")
+        self._open(call, inputs)
+        self._record_inputs(call, inputs)
+
+    def _note_loss_module(self, module: Module) -> None:
+        if self._step.detailed and is_loss(module):
+            self.loss_settings = {**self._framework.settings(module), "@class": type(module).__name__}
+
+    def _note_loss_targets(self, module: Module, inputs: Tensors) -> None:
+        """For a loss module that is called at top level, where its targets can be seen in no other way."""
+
+    def note_target(self, function: str, target: Tensor) -> None:
+        """It is recorded when backward starts, since only then is it known that the loss trains."""
+        if fingerprints := self._step.by_sample(target, Role.batch, self._step.batch_sizes):
+            self.loss_targets.setdefault(self._session.micro_batch, []).append((function, fingerprints))
+
+    def _open(self, call: Call, inputs: Tensors) -> None:
+        framework = self._framework
+        self._calls += 1
+        call.id = self._calls
+        module = framework.unwrapped(call.module)
+        attributes = framework.settings(module)
+        attributes["@class"] = type(module).__name__
+        attributes["@depth"] = len(self._stack) - 1
+        attributes["@training"] = bool(module.training)
+        attributes["@gradients"] = framework.gradients_enabled()
+        if call.opaque and framework.children(module):
+            attributes["@opaque"] = True
+        if inputs and (precision := framework.precision(module, inputs[0][1])) is not None:
+            attributes["@precision"] = precision
+        if self._step.distributed and call.place is not None:
+            attributes.update(call.place.model.describe(True))
+        self._session.emit(Kind.call, call.name, "", attributes, None, call.id)
+
+    def _record_inputs(self, call: Call, inputs: Tensors) -> None:
+        self._record_tensors(Kind.input, call, inputs)
+        call.inputs.update(id(tensor) for _, tensor in inputs)
+
+    def _record_tensors(self, kind: Kind, call: Call, tensors: Tensors) -> None:
+        for slot, tensor in tensors:
+            self._step.emit(kind, call.name, slot, None, self.activation(tensor, self._step.batch_sizes), call.id)
+
+    def _listen(self, call: Call, outputs: Tensors) -> dict[str, Value]:
+        """Hook the outputs' gradients. Gives the attributes of the call's `finish` event."""
+        listener = functools.partial(guarded, self._session, self._record_gradient, self._listening(call))
+        for slot, tensor in outputs if self._framework.gradients_enabled() else ():
+            # A tensor that is passed through has others' gradients too.
+            if id(tensor) not in call.inputs:
+                self._framework.hook_gradient(tensor, functools.partial(listener, Kind.output_gradient, slot))
+        return {}
+
+    def _listening(self, call: Call) -> Listening:
+        return call.name, call.id, self._session.recorder.step, self._step.batch_sizes
+
+    def _record_gradient(self, origin: Listening, kind: Kind, slot: str, gradient: Tensor) -> None:
+        name, call, step, batch_sizes = origin
+        if self.listening and step == self._session.recorder.step:
+            self._step.emit(kind, name, slot, None, self.activation(gradient, batch_sizes), call)
+
+
+def is_loss(module: Module) -> bool:
+    return type(module).__name__.endswith(("Loss", "Criterion", "Entropy", "WithLogits"))

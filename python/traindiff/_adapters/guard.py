@@ -1,0 +1,35 @@
+"""The one boundary between a framework's hooks and the recorder: no fault of ours gets past it."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from .._session import Observer, Session, Stop, sessions
+
+
+def notify(create: Callable[[Session], Observer], method: Callable[..., object], *args: object) -> Any:
+    """Call a method of the current session's observer of that class, which is created on first use."""
+    if not sessions:
+        return None
+    session = sessions[-1]
+    if session.stopped:  # the program caught the first Stop and went on
+        raise Stop(0)
+    if not session.open:
+        return None
+    try:
+        observer = session.observers.get(create)
+        if observer is None:
+            observer = session.observers[create] = create(session)
+        return method(observer, *args)
+    except Exception as error:
+        session.fail(error)
+        return None
+
+
+def guarded(session: Session, function: Callable[..., None], *args: object) -> None:
+    """For hooks on the autograd graph, which belong to the session that set them."""
+    if session.open:
+        try:
+            function(*args)
+        except Exception as error:
+            session.fail(error)

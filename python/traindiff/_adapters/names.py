@@ -1,0 +1,61 @@
+"""A parameter or a buffer under its dotted name."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .cuts import Cut
+
+# Each framework has its own classes.
+Tensor = Any
+Module = Any
+Tensors = list[tuple[str, Tensor]]  # each with its slot
+
+
+class Holding(NamedTuple):
+    """The tensor in which this rank keeps its part of a parameter."""
+
+    tensor: Tensor
+    cut: Cut | None = None  # None: the tensor is whole, or says itself where it lies
+    mesh: int | None = None  # the lowest of the ranks that make up the whole
+    data_group: tuple[int, ...] = ()  # the ranks that a wrapper takes to have other samples
+
+
+class Convention(NamedTuple):
+    """How a tensor is named and laid out by PyTorch, where this framework does it otherwise."""
+
+    key: str  # "weight" for a `gamma`
+    transposed: bool = False
+
+
+class Named(NamedTuple):
+    name: str
+    tensor: Tensor
+    aliases: list[str]  # its other names, if it is tied
+    holding: Holding | None = None  # in a job of several ranks
+    convention: Convention | None = None
+
+    @property
+    def values(self) -> Tensor:
+        return self.tensor if self.holding is None else self.holding.tensor
+
+    @property
+    def cut(self) -> Cut | None:
+        return None if self.holding is None else self.holding.cut
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape) if self.cut is None else self.cut.whole
+
+    @property
+    def key(self) -> object:
+        """Several parameters can share one flat tensor."""
+        return id(self.tensor) if self.cut is None else self.name
+
+    @property
+    def common_name(self) -> str:
+        return self.name if self.convention is None else join(self.name.rpartition(".")[0], self.convention.key)
+
+
+def join(*parts: str) -> str:
+    return ".".join(part for part in parts if part)

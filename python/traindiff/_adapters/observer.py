@@ -1,0 +1,49 @@
+"""Receives the calls of a framework's hooks for one session. Each adapter adds its own to these."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+
+from .._core import Kind, Role
+from .arguments import tensors_in
+from .forward import Forward
+from .names import Module, Tensor
+from .step import Step
+
+
+class Observer:
+    def __init__(self, step: Step, forward: Forward) -> None:
+        self.step = step
+        self.forward = forward
+
+    def settle(self) -> None:
+        self.step.fingerprinter.settle()
+        if self.step.steering is not None:
+            self.step.steering.flush()
+
+    def conclude(self) -> None:
+        self.step.notice_update()
+
+    def watch(self, name: str, value: object) -> None:
+        for slot, tensor in tensors_in(self.step.framework, value) if self.step.detailed else ():
+            self.step.record(Kind.watch, str(name), tensor, slot, role=Role.activation)
+
+    def before_module(self, module: Module, args: tuple[object, ...], frame: FrameType) -> tuple[object, ...] | None:
+        """Gives the arguments that the module is to get instead, or None."""
+        self.forward.before(module, args, frame)
+        fed, self.forward.fed_args = self.forward.fed_args, None
+        return fed
+
+    def after_module(self, module: Module, result: object) -> None:
+        self.forward.after(module, result)
+
+    def before_loss(self, target: Tensor, shape: Sequence[int], trains: bool) -> Tensor | None:
+        """Gives the target that the loss function is to get instead, or None."""
+        steering = self.step.steering
+        if steering is None:
+            return None
+        if self.forward.running:
+            steering.note_inner_loss()
+            return None
+        return steering.target(target, shape, trains)

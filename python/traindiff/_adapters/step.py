@@ -1,0 +1,259 @@
+"""The current step: where it ends, and which models and micro-batch it is at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from .._core import Fingerprint, Kind, Role
+from .._session import Attributes, Session, Value
+from .cuts import Cut, reduction
+from .framework import Framework
+from .generators import Generators
+from .models import Model, Models
+from .names import Named, Tensor
+from .steering import Steering
+
+Fingerprints = list[tuple[int, Fingerprint]]  # of one tensor, each with the batch size that it was split by
+
+
+class Step:
+    def __init__(self, session: Session, framework: Framework, steering: type[Steering] = Steering) -> None:
+        self.session = session
+        self.framework = framework
+        self.fingerprinter = framework.fingerprinter()
+        self.models = Models(framework)
+        self.generators = Generators(session, framework)
+        self.batch_sizes: tuple[int, ...] = (0,)  # more than one where it is not known which axis has the samples
+        self.distributed = False
+        self.has_optimizer = False  # the newest model has been updated by one, or by a loss scaler
+        self._prefixes: dict[str, int] = {}  # with a hash of the parameters' names and shapes of the last holder
+        self._reset()
+        options = session.options
+        self.steering = steering(session, framework) if options.keep or options.feed or options.jitter else None
+
+    def _reset(self) -> None:
+        self.used: dict[Model, bool] = {}  # whether with gradients
+        self.saw_forward = False  # one with gradients
+        self.has_scaler = False
+        self.optimizer_steps = 0
+        self.copies_back = False  # an optimizer has stepped on copies, from which the script updates the model
+        self.micro_batch_open = False
+        self._index = self.session.recorder.step
+        self._updated: set[str] = set()
+        self._begun = False
+        self._roots_called: set[Model] = set()  # in this micro-batch
+        self._after_backward: tuple[list[Model], object] | None = None  # the models in use then, and their weights
+
+    @property
+    def detailed(self) -> bool:
+        return self.session.recorder.detailed
+
+    def end_if_updated(self) -> None:
+        self.notice_update()
+        if self.session.recorder.updated:
+            self.session.next_step()
+        if self.session.recorder.step != self._index:  # another framework's model may have ended it
+            self._reset()
+
+    def notice_update(self) -> None:
+        """With no optimizer, an update shows only as a change in the weights."""
+        # Once the process group is gone, shards can no longer be placed.
+        if self.copies_back and self.distributed == self.framework.is_distributed():
+            self.copies_back = False
+            rest = [
+                each
+                for each in self.parameters()
+                if self.framework.is_trainable(each.tensor) and each.name not in self._updated
+            ]
+            if rest:
+                self.record_updated(rest)
+        if self._after_backward is None or self.has_optimizer:
+            return
+        models, before = self._after_backward
+        if self._weights_of(models) != before:
+            self._after_backward = None
+            if self.parameters():  # a model that was freed has changed too, but can't be read
+                self.record_updated(self.parameters())
+            self.session.recorder.note_update()
+
+    def note_backward(self) -> None:
+        self.micro_batch_open = False
+        if not self.has_optimizer:
+            self._after_backward = (list(self.used), self._weights_of(list(self.used)))
+
+    def _weights_of(self, models: Sequence[Model]) -> object:
+        weights = [named.values for named in self.parameters(models)]
+        total = self.fingerprinter.total(weights)
+        self.fingerprinter.settle()
+        return [self.framework.changes(weight) for weight in weights], total.hash, repr(total.norm)
+
+    def enter_micro_batch(self, root: Model | None, apart: bool = False) -> bool:
+        """A micro-batch ends with a backward pass, or when one of its models is called again. Says if one begins."""
+        begins = apart or not self.micro_batch_open or root in self._roots_called
+        if begins:
+            self.session.micro_batch += bool(self._begun)
+            self._roots_called.clear()
+            self.micro_batch_open = True
+        if root is not None:
+            self._roots_called.add(root)
+        return begins
+
+    def use(self, model: Model, gradients: bool, has_run: bool = False) -> None:
+        """Record a model's weights when the step first runs it, and again when it first trains it."""
+        known = self.used.get(model)
+        if known is not None and known >= gradients:
+            return
+        is_new = model.prefix is None
+        self.distributed = self.framework.is_distributed()
+        if is_new or any(other.prefix == model.prefix and other is not model for other in self.used):
+            self._choose_prefix(model)
+        parameters = model.parameters()
+        if gradients and not model.trained and any(self.framework.is_trainable(named.tensor) for named in parameters):
+            model.trained = True
+            if not any(self.used.values()):
+                self.has_optimizer = False
+                self.session.recorder.note_new_model()
+        self.used[model] = gradients
+        if is_new:
+            count = sum(math.prod(named.shape) for named in parameters)
+            self.session.emit(
+                Kind.model,
+                model.prefix or "",
+                "",
+                {"@class": model.class_name, "@parameters": count, "@framework": self.framework.name},
+            )
+        if self.steering is not None:
+            self.steering.meet(model, gradients, has_run)
+        if self.detailed:
+            self.record_weights(model)
+        self._begun = True
+
+    def record_weights(self, model: Model) -> None:
+        if not self._begun:
+            self.generators.begin_step()
+        for named in model.parameters():
+            attributes = self._describe(model, named)
+            attributes["@trainable"] = self.framework.is_trainable(named.tensor)
+            attributes["@aliases"] = " ".join(named.aliases)
+            if self.steering is not None and self.steering.has_loaded:
+                attributes["@fed"] = True
+            self.record_parameter(Kind.weight, named, named.values, named.cut, attributes=attributes)
+        for named in model.buffers():
+            self.record(Kind.buffer, named.name, named.tensor, attributes=self._describe(model, named))
+
+    def _describe(self, model: Model, named: Named) -> dict[str, Value]:
+        attributes = model.describe(self.distributed)
+        if named.convention is not None:
+            attributes["@key"], attributes["@transposed"] = named.convention
+        holding = named.holding
+        if self.distributed and holding is not None and holding.mesh is not None:
+            attributes["@mesh"] = holding.mesh
+        if len(data_group := (holding.data_group if holding is not None else ()) or model.data_group) > 1:
+            attributes["@data_group"] = min(data_group)
+        return attributes
+
+    def _choose_prefix(self, model: Model) -> None:
+        """The first model's names are bare, and a model that is built again takes over the old one's."""
+        model.prefix = ""
+        structure = hash(tuple((named.name, named.shape) for named in model.parameters()))
+        taken = {other.prefix for other in self.used}
+        numbered = (f"{model.label}_{number}" for number in range(2, len(self._prefixes) + len(taken) + 3))
+        model.prefix = next(
+            prefix
+            for prefix in ("", model.label, *numbered)
+            if prefix not in taken and self._prefixes.get(prefix, structure) == structure
+        )
+        self._prefixes[model.prefix] = structure
+
+    def parameters(self, models: Iterable[Model] | None = None) -> list[Named]:
+        """Of the models that the step has used. A tensor that two of them share is listed once."""
+        found: dict[object, Named] = {}
+        for model in self.used if models is None else models:
+            for named in model.parameters():
+                found.setdefault(named.key, named)
+        return list(found.values())
+
+    def meet(self, tensors: Sequence[Tensor]) -> bool:
+        """Find the models of those among `tensors` that the step has not met. Says whether there were any."""
+        known = {id(named.tensor) for named in self.parameters()} if tensors else set()
+        unknown = [tensor for tensor in tensors if id(tensor) not in known]
+        for model in self.models.owners(unknown) if unknown else ():
+            self.use(model, gradients=True, has_run=True)
+        return bool(unknown)
+
+    def record(
+        self,
+        kind: Kind,
+        name: str,
+        tensor: Tensor,
+        slot: str = "",
+        attributes: Attributes | None = None,
+        role: Role = Role.parameter,
+        cut: Cut | None = None,
+    ) -> int | None:
+        fingerprint = self.fingerprinter.take(tensor, role, self.batch_sizes[0], cut)
+        if self.distributed and reduction(tensor) is not None:
+            attributes = {**(attributes or {}), "@partial": True}
+        return None if fingerprint is None else self.session.emit(kind, name, slot, attributes, fingerprint)
+
+    def record_parameter(
+        self,
+        kind: Kind,
+        named: Named,
+        tensor: Tensor,
+        cut: Cut | None,
+        slot: str = "",
+        attributes: Attributes | None = None,
+    ) -> None:
+        self.record(kind, named.name, tensor, slot, attributes, cut=cut)
+
+    def by_sample(self, tensor: Tensor, role: Role, batch_sizes: Sequence[int]) -> Fingerprints:
+        taken = ((size, self.fingerprinter.take(tensor, role, size)) for size in batch_sizes)
+        return [(size, fingerprint) for size, fingerprint in taken if fingerprint is not None]
+
+    def emit(
+        self, kind: Kind, name: str, slot: str, attributes: Attributes | None, fingerprints: Fingerprints, call: int = 0
+    ) -> None:
+        if not fingerprints:
+            return
+        self.session.emit(kind, name, slot, attributes, fingerprints[0][1], call)
+        for size, fingerprint in fingerprints[1:]:
+            sizes = {"@batch_size": size, "@instead_of": fingerprints[0][0]}
+            self.session.emit(Kind.alternative, name, "", sizes, fingerprint)
+
+    def record_updated(self, parameters: Sequence[Named]) -> None:
+        self._updated.update(named.name for named in parameters)
+        if self.detailed:
+            for named in parameters:
+                self.record_parameter(Kind.updated_weight, named, named.values, named.cut)
+        if not self.detailed and (buffers := [named.tensor for model in self.used for named in model.buffers()]):
+            self.record_total("buffer", list(filter(self.framework.is_floating, buffers)))
+        self.record_total("weight", [named.values for named in parameters], cuts=[named.cut for named in parameters])
+
+    def record_total(
+        self, name: str, tensors: Sequence[Tensor], slot: str = "", cuts: Sequence[Cut | None] | None = None
+    ) -> int:
+        total = self.fingerprinter.total(tensors, cuts)
+        event = self.session.emit(Kind.total, name, slot)
+        with_shares = self.distributed and cuts is not None
+
+        def read() -> Attributes:
+            attributes: dict[str, Value] = {"@norm": total.norm}
+            if total.hash is not None:
+                attributes["@hash"] = f"{total.hash:x}"
+            if with_shares:
+                attributes["@plain"], attributes["@share"] = total.shares
+            return attributes
+
+        self.session.annotate_later(event, read)
+        return event
+
+    def annotate(self, event: int | None, key: str, scalar: Tensor | float | None) -> None:
+        """Give an event a number, or the present value of a one-element tensor with no wait for its device."""
+        if event is None or scalar is None:
+            return
+        if isinstance(scalar, (int, float)):
+            self.session.annotate_later(event, lambda: {key: float(scalar)})
+        elif math.prod(scalar.shape) == 1 and (fingerprint := self.fingerprinter.take(scalar, Role.probes)) is not None:
+            self.session.annotate_later(event, lambda: {key: fingerprint.probes[0]})

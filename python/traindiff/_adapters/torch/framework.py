@@ -1,0 +1,126 @@
+"""PyTorch, as the shared code sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from ..framework import Framework
+from ..names import Named
+from . import internals, raw, sharding
+from .tensors import Fingerprinter
+
+# Attributes through which a wrapper holds the user's module.
+_WRAPPED = frozenset(("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"))
+
+
+class Torch(Framework):
+    name = "torch"
+    title = "PyTorch"
+    version = str(torch.__version__)
+    tested = ((2, 13), (2, 13))
+    tensor_type = torch.Tensor
+    module_type = Module
+    values = raw.Values()
+
+    def __init__(self) -> None:
+        self._devices: dict[torch.device, Any] = {}
+
+    def fingerprinter(self) -> Fingerprinter:
+        return Fingerprinter()
+
+    def unobserved(self) -> contextlib.AbstractContextManager[object]:
+        return internals.unobserved()
+
+    def is_distributed(self) -> bool:
+        return sharding.is_distributed()
+
+    def is_data_worker(self) -> bool:
+        return torch.utils.data.get_worker_info() is not None
+
+    def children(self, module: Module) -> Mapping[str, Module | None]:
+        return internals.children(module)
+
+    def own_parameters(self, module: Module) -> Mapping[str, torch.Tensor | None]:
+        return internals.own_parameters(module)
+
+    def own_buffers(self, module: Module) -> Mapping[str, torch.Tensor | None]:
+        return internals.own_buffers(module)
+
+    def parameters(self, root: Module, prefix: str) -> list[Named]:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return sharding.parameters(self.walk(root, prefix))
+        return super().parameters(root, prefix)
+
+    def is_built(self, tensor: torch.Tensor) -> bool:
+        return not torch.nn.parameter.is_lazy(tensor)
+
+    def is_wrapper_edge(self, parent: Module, key: str) -> bool:
+        return key in _WRAPPED or (key == "module" and sharding.wraps_module(parent))
+
+    def data_group(self, wrapper: Module) -> tuple[int, ...]:
+        return sharding.data_group_of_wrapper(wrapper)
+
+    def keeps_statistics(self, module: Module) -> bool:
+        return vars(module).get("track_running_stats") is True
+
+    def is_compiled(self, module: Module) -> bool:
+        return internals.is_compiled(module)
+
+    def precision(self, module: Module, first_input: torch.Tensor) -> str | None:
+        device_type = first_input.device.type
+        if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
+            return str(torch.get_autocast_dtype(device_type)).rpartition(".")[2]
+        if device_type != "cuda":
+            return None
+        # cuDNN may use TF32 by default and matrix products may not, so only a kernel or a state makes it suspect.
+        in_cudnn = any(hasattr(each, "kernel_size") or isinstance(each, torch.nn.RNNBase) for each in module.modules())
+        return (
+            "tf32"
+            if internals.allows_tf32(in_cudnn=False) or (in_cudnn and internals.allows_tf32(in_cudnn=True))
+            else None
+        )
+
+    def gradients_enabled(self) -> bool:
+        return torch.is_grad_enabled()
+
+    def is_trainable(self, parameter: torch.Tensor) -> bool:
+        return parameter.requires_grad
+
+    def is_floating(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_floating_point()
+
+    def is_data(self, tensor: torch.Tensor) -> bool:
+        return tensor.grad_fn is None and not isinstance(tensor, torch.nn.Parameter)
+
+    def can_replace(self, tensor: torch.Tensor) -> bool:
+        """A copy of a tensor that takes a gradient would be cut off from the user's graph."""
+        return self.is_data(tensor) and not tensor.requires_grad and internals.local_part(tensor) is None
+
+    def rows(self, tensor: torch.Tensor) -> tuple[int, ...]:
+        return () if tensor.is_nested else tuple(tensor.shape)
+
+    def changes(self, tensor: torch.Tensor) -> int | None:
+        return internals.version(tensor)
+
+    def add_device(self, device: torch.device) -> None:
+        backend = getattr(torch, device.type, None)
+        if device.type != "cpu" and hasattr(backend, "get_rng_state"):
+            self._devices[device] = backend
+
+    def generator_states(self) -> list[tuple[str, int]]:
+        states = [("torch", torch.default_generator.get_state())]
+        states += [(f"torch.{device.type}", backend.get_rng_state(device)) for device, backend in self._devices.items()]
+        return [(name, zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel()))) for name, state in states]
+
+    def seed(self) -> int | None:
+        return torch.initial_seed()
+
+
+TORCH = Torch()

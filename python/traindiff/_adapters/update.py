@@ -1,0 +1,96 @@
+"""The update: optimizers' settings and states around their step, and the loss scaler."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .._core import Kind, Role
+from .attributes import scalars
+from .backward import Scale
+from .cuts import Cut
+from .names import Named, Tensor
+from .step import Step
+
+
+class Member(NamedTuple):
+    """A parameter, and what an optimizer has for it."""
+
+    named: Named
+    stepped: Tensor  # the parameter itself, a master copy, or a flat range of many
+    gradient: Tensor | None
+    state: Mapping[str, object]  # tensors and numbers, under PyTorch's names where it has one: exp_avg, step
+    cut: Cut | None = None
+
+
+class Group(NamedTuple):
+    settings: Mapping[str, object]  # numbers, flags and one-element tensors, under PyTorch's names
+    members: Sequence[Member]
+
+
+def before(step: Step, class_name: str, groups: Sequence[Group], scale: Scale = None, skipped: Scale = None) -> None:
+    """`scale` and `skipped` are for an optimizer that unscales the gradients itself, and skips the step itself."""
+    step.has_optimizer = True
+    label = str(step.optimizer_steps)
+    step.optimizer_steps += 1
+    _summarise_state(step, [member for group in groups for member in group.members], "before")
+    for index, (settings, members) in enumerate(groups):
+        event = step.session.emit(Kind.optimizer, label, str(index), {**scalars(settings), "@class": class_name})
+        for key, value in settings.items():
+            if isinstance(value, step.framework.tensor_type):
+                step.annotate(event, key, value)
+        step.annotate(event, "@scale", scale)
+        step.annotate(event, "@skipped", skipped)
+        for member in members if step.detailed else ():
+            named, slot = member.named, f"{label}/{index}"
+            if member.gradient is None:
+                step.session.emit(Kind.applied_gradient, named.name, slot)
+            else:
+                step.record_parameter(Kind.applied_gradient, named, member.gradient, member.cut, slot)
+            # The updated weight is read from the model, so a master copy of another type is no match for it.
+            if member.stepped.dtype == named.tensor.dtype:
+                step.record(Kind.state, named.name, member.stepped, "weight", role=Role.probes, cut=member.cut)
+            _record_state(step, Kind.state, member)
+
+
+def after(step: Step, members: Sequence[Member]) -> None:
+    for member in members if step.detailed else ():
+        _record_state(step, Kind.updated_state, member)
+    _summarise_state(step, members, "after")
+    direct = [member.named for member in members if member.stepped is member.named.tensor]
+    if direct or not members:
+        step.record_updated(direct)
+    step.copies_back |= len(direct) < len(members) or any(step.models.is_loose(named.tensor) for named in direct)
+    step.session.recorder.note_update()
+
+
+def record_scaler(step: Step, moment: str, scale: Scale, growth: float, backoff: float, interval: int) -> None:
+    """`moment` is "scale" when it scales a loss, and "update" after its update, which ends the step."""
+    step.has_scaler = True
+    if moment == "update" or step.saw_forward:
+        settings = {"growth_factor": growth, "backoff_factor": backoff, "growth_interval": interval}
+        step.annotate(step.session.emit(Kind.scaler, "", moment, settings), "@scale", scale)
+    if moment == "update":
+        step.has_optimizer = True
+        step.session.recorder.note_update()
+        step.session.flush()
+
+
+def _summarise_state(step: Step, members: Sequence[Member], moment: str) -> None:
+    """An optimizer that loses its state loses all of it, so the smallest parameter's stands for the rest."""
+    trained = [member for member in members if step.framework.is_trainable(member.named.tensor)]
+    if trained:
+        member = min(trained, key=lambda each: math.prod(each.stepped.shape))
+        tensors = [value for value in member.state.values() if isinstance(value, step.framework.tensor_type)]
+        name = member.named.name
+        step.session.annotate_later(step.record_total("state", tensors, moment), lambda: {"@parameter": name})
+
+
+def _record_state(step: Step, kind: Kind, member: Member) -> None:
+    for key, value in member.state.items():
+        if isinstance(value, (int, float)):
+            step.session.emit(kind, member.named.name, str(key), {"@value": value})
+        elif isinstance(value, step.framework.tensor_type):
+            cut = member.cut if getattr(value, "shape", None) == member.stepped.shape else None
+            step.record(kind, member.named.name, value, str(key), role=Role.probes, cut=cut)

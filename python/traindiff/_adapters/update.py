@@ -31,27 +31,39 @@ class Group(NamedTuple):
 
 def before(step: Step, class_name: str, groups: Sequence[Group], scale: Scale = None, skipped: Scale = None) -> None:
     """`scale` and `skipped` are for an optimizer that unscales the gradients itself, and skips the step itself."""
+    label = begin(step, [member for group in groups for member in group.members])
+    for index, group in enumerate(groups):
+        record_group(step, class_name, (label, str(index)), group, scale, skipped)
+
+
+def begin(step: Step, members: Sequence[Member]) -> str:
+    """Gives the optimizer's label in this step."""
     step.has_optimizer = True
-    label = str(step.optimizer_steps)
     step.optimizer_steps += 1
-    _summarise_state(step, [member for group in groups for member in group.members], "before")
-    for index, (settings, members) in enumerate(groups):
-        event = step.session.emit(Kind.optimizer, label, str(index), {**scalars(settings), "@class": class_name})
-        for key, value in settings.items():
-            if isinstance(value, step.framework.tensor_type):
-                step.annotate(event, key, value)
-        step.annotate(event, "@scale", scale)
-        step.annotate(event, "@skipped", skipped)
-        for member in members if step.detailed else ():
-            named, slot = member.named, f"{label}/{index}"
-            if member.gradient is None:
-                step.session.emit(Kind.applied_gradient, named.name, slot)
-            else:
-                step.record_parameter(Kind.applied_gradient, named, member.gradient, member.cut, slot)
-            # The updated weight is read from the model, so a master copy of another type is no match for it.
-            if member.stepped.dtype == named.tensor.dtype:
-                step.record(Kind.state, named.name, member.stepped, "weight", role=Role.probes, cut=member.cut)
-            _record_state(step, Kind.state, member)
+    _summarise_state(step, members, "before")
+    return str(step.optimizer_steps - 1)
+
+
+def record_group(
+    step: Step, class_name: str, labels: tuple[str, str], group: Group, scale: Scale = None, skipped: Scale = None
+) -> None:
+    """`labels` are the optimizer's and the group's."""
+    event = step.session.emit(Kind.optimizer, *labels, {**scalars(group.settings), "@class": class_name})
+    for key, value in group.settings.items():
+        if isinstance(value, step.framework.tensor_type):
+            step.annotate(event, key, value)
+    step.annotate(event, "@scale", scale)
+    step.annotate(event, "@skipped", skipped)
+    for member in group.members if step.detailed else ():
+        named, slot = member.named, "/".join(labels)
+        if member.gradient is None:
+            step.session.emit(Kind.applied_gradient, named.name, slot)
+        else:
+            step.record_parameter(Kind.applied_gradient, named, member.gradient, member.cut, slot)
+        # The updated weight is read from the model, so a master copy of another type is no match for it.
+        if member.stepped.dtype == named.tensor.dtype:
+            step.record(Kind.state, named.name, member.stepped, "weight", role=Role.probes, cut=member.cut)
+        _record_state(step, Kind.state, member)
 
 
 def after(step: Step, members: Sequence[Member]) -> None:

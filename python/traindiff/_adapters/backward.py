@@ -60,3 +60,11 @@ def record_gradients(step: Step, gradients: Gradients, moment: str, scale: Scale
         step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
     total = step.record_total("gradient", [each for _, each in gradients], cuts=[named.cut for named, _ in gradients])
     step.annotate(total, "@scale", scale)
+
+
+def record_clipping(step: Step, gradients: Gradients, threshold: float) -> None:
+    """Clipping hides a wrong factor on the gradients for as long as both runs are above the threshold."""
+    for named, gradient in gradients if step.distributed else ():
+        step.record(Kind.gradient, named.name, gradient, "reduced", cut=named.cut)
+    total = step.record_total("clipped", [] if step.distributed else [gradient for _, gradient in gradients])
+    step.session.annotate_later(total, lambda: {"@threshold": threshold})

@@ -70,13 +70,9 @@ def record_reduced(step: Step, stage: torch.nn.Module) -> None:
 
 
 def record_clipping(step: Step, parameters: Sequence[torch.Tensor], threshold: float) -> None:
-    """Clipping hides a wrong factor on the gradients for as long as both runs are above the threshold."""
     given = {id(tensor) for tensor in parameters}
     gradients = [(named, gradient) for named, gradient in _gradients(step.parameters()) if id(named.tensor) in given]
-    for named, gradient in gradients if step.distributed else ():
-        step.record(Kind.gradient, named.name, gradient, "reduced", cut=named.cut)
-    total = step.record_total("clipped", [] if step.distributed else [gradient for _, gradient in gradients])
-    step.session.annotate_later(total, lambda: {"@threshold": threshold})
+    shared.record_clipping(step, gradients, threshold)
 
 
 def _gradients(parameters: Sequence[Named]) -> Iterator[tuple[Named, torch.Tensor]]:

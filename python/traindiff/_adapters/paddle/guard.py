@@ -1,0 +1,20 @@
+"""Tells the observer of a call, unless that call only builds a static program."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from paddle.base.dygraph.base import in_to_static_mode
+from paddle.base.framework import in_dygraph_mode
+
+from ..._session import sessions
+from .. import guard
+from .observer import Observer
+
+
+def is_watching() -> bool:
+    return bool(sessions) and in_dygraph_mode() and not in_to_static_mode()
+
+
+def notify(method: Callable[..., object], *args: object) -> Any:
+    return guard.notify(Observer, method, *args) if is_watching() else None

@@ -95,7 +95,7 @@ def of_placements(tensor: Any) -> Cut | None:
 
 def reduction(tensor: Any) -> str | None:
     """How the ranks' values are yet to be combined: "sum", another word, or None if they are final."""
-    for placement in getattr(tensor, "placements", ()):
+    for placement in getattr(tensor, "placements", None) or ():
         kinds = [each.__name__ for each in type(placement).__mro__]
         if "Partial" in kinds:  # its subclasses hold values that are still to be masked, or raised to a power
             return str(getattr(placement, "reduce_op", "sum")) if kinds[0] == "Partial" else kinds[0]

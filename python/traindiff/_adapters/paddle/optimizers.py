@@ -121,4 +121,4 @@ def member(optimizer: Optimizer, group: ParameterGroup, named: Named, detailed: 
 def _updates(power: Tensor, beta: float) -> int:
     """Adam keeps no count n of its updates, but beta^(n + 1)."""
     rounded = float(numpy.float32(beta))
-    return round(math.log(max(float(power), _SMALLEST_FLOAT32), rounded)) - 1 if 0 < rounded < 1 else 0
+    return round(math.log(max(power.item(), _SMALLEST_FLOAT32), rounded)) - 1 if 0 < rounded < 1 else 0

@@ -1,5 +1,7 @@
 """What every framework's adapter must do. A framework joins with `ports/on_NAME.py` and `ports/NAME_defaults.py`."""
 
+import contextlib
+import functools
 import json
 import shlex
 import subprocess
@@ -14,6 +16,7 @@ from ports.interpreters import PORTS, ROOT, TRAINDIFF, python_with
 sys.path.append(str(ROOT / "zoo"))
 import score
 
+FRAMEWORKS = sorted(path.stem.removeprefix("on_") for path in PORTS.glob("on_*.py"))
 KEEP = "--keep weights,batches,masks"
 DROPOUT = ("--dropout", 0.3)
 OTHER_SEEDS = ("--seed", 1, "--data", 1)
@@ -27,25 +30,25 @@ pytestmark = pytest.mark.xdist_group("frameworks")
 
 
 @pytest.fixture(scope="module")
-def torch():
-    with python_with("torch") as python:
-        yield python
+def started():
+    """Gives a framework's Python, and starts it on first use."""
+    with contextlib.ExitStack() as servers:
+        yield functools.cache(lambda framework: servers.enter_context(python_with(framework)))
 
 
-@pytest.fixture(scope="module", params=sorted(path.stem.removeprefix("on_") for path in PORTS.glob("on_*.py")))
-def python(request, torch):
-    if request.param == "torch":
-        yield torch
-        return
-    with python_with(request.param) as python:
-        yield python
+@pytest.fixture(scope="module")
+def torch(started):
+    return started("torch")
 
 
-@pytest.fixture
-def port(python):
-    if python.framework == "torch":
-        pytest.skip("PyTorch has the originals")
-    return python
+@pytest.fixture(params=FRAMEWORKS)
+def python(request, started):
+    return started(request.param)
+
+
+@pytest.fixture(params=[framework for framework in FRAMEWORKS if framework != "torch"])
+def port(request, started):
+    return started(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +124,7 @@ def test_an_untested_release_warns_once_and_trains(python, tmp_path):
 def test_the_defaults_are_as_documented(port):
     rows = json.loads(port.run(PORTS / f"{port.framework}_defaults.py").stdout.splitlines()[-1])
     # Those of initialisers and dropout are estimated from draws.
-    assert [row for row in rows if row[2] != pytest.approx(row[1], rel=0.03)] == []
+    assert [row for row in rows if row[2] != row[1] and row[2] != pytest.approx(row[1], rel=0.03)] == []
 
 
 def test_quick_cases_of_the_zoo(port, torch, tmp_path):

@@ -11,8 +11,9 @@ from paddle import nn
 from paddle.distributed.fleet.utils import recompute
 
 BATCHES = [tuple(map(paddle.to_tensor, batch)) for batch in given.features(0, steps=4)]
-way, seed = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0
-model = ports.mlp(0, dropout=0.2 if way.startswith("recomputed") else 0.0)
+way = sys.argv[1]
+seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+model = ports.mlp(0, dropout=0.2 if way == "recomputed" else 0.0)
 paddle.seed(seed)
 
 
@@ -22,6 +23,8 @@ def scaler_for_the_cpu(**settings):
     with mock.patch("paddle.amp.grad_scaler._dygraph_tracer", return_value=tracer):
         scaler = paddle.amp.GradScaler(**settings)
     paddle.amp.grad_scaler.amp_global_state().amp_dtype = "float16"
+    # Its message on an overflow takes float() of the scale, which NumPy 2.4 allows only with no axes.
+    scaler._scale = scaler._scale.reshape([])
     return scaler
 
 

@@ -226,7 +226,7 @@ class Forward:
         call.id = self._calls
         module = framework.unwrapped(call.module)
         attributes = framework.settings(module)
-        attributes["@class"] = type(module).__name__
+        attributes["@class"] = framework.class_name(module)
         attributes["@depth"] = len(self._stack) - 1
         attributes["@training"] = bool(module.training)
         attributes["@gradients"] = framework.gradients_enabled()

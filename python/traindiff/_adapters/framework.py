@@ -87,6 +87,10 @@ class Framework(abc.ABC):
         """Whether `parent` only wraps this child. Such keys are left out of names."""
         return False
 
+    def class_name(self, module: Module) -> str:
+        """As the script knows it: a framework may put a class of its own making in its place."""
+        return type(module).__name__
+
     def convention(self, module: Module, key: str) -> Convention | None:
         return None
 

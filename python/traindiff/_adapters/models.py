@@ -25,7 +25,7 @@ class Model:
         self._root = None if root is None else weakref.ref(root)
         self._wrapper: Callable[[], Module | None] = lambda: None
         self.label = label  # what the script calls it
-        self.class_name = "" if root is None else type(root).__name__
+        self.class_name = "" if root is None else framework.class_name(root)
         self.prefix: str | None = None  # set when it first runs
         self.trained = False  # whether it has run with gradients
         self.data_group: tuple[int, ...] = ()  # the ranks of a data-parallel wrapper around it

@@ -1,0 +1,1 @@
+"""Turns MindSpore's calls into events. It is imported only after the script has imported MindSpore."""

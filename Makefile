@@ -7,6 +7,9 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 MAKEFLAGS += --no-print-directory
 
 TORCH := torch==2.13.0
+# MindSpore accepts NumPy 2 at installation and fails with it later, so it can't share .venv.
+MINDSPORE := mindspore==2.10.0 'numpy<2'
+MINDSPORE_VENV := $(CURDIR)/.venv-mindspore
 PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
   libprotozero-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -16,16 +19,23 @@ CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
 INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt docs/causes.md \
   $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py)
 
+SITE := 'import sysconfig; print(sysconfig.get_path("purelib"))'
+
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup packages build demo test lint format bench zoo
+.PHONY: setup setup-mindspore packages build demo test test-mindspore lint format bench zoo
 
 # System packages, .venv, and .venv/bin/traindiff.
 setup:
 	@$(LOCKED) $(MAKE) -s packages build/.installed
 
-# The same, and the C++ tests and benchmarks in build/.
+# The same, and .venv-mindspore, an 800 MB download. Its traindiff is a copy, since it runs the Python beside it.
+setup-mindspore: setup $(MINDSPORE_VENV)/.requirements
+	@install $(VENV)/bin/traindiff $(MINDSPORE_VENV)/bin/traindiff
+	@mkdir -p $(MINDSPORE_VENV)/share && ln -sfn $(VENV)/share/traindiff $(MINDSPORE_VENV)/share/traindiff
+
+# The same as setup, and the C++ tests and benchmarks in build/.
 build: setup
 	@$(LOCKED) cmake --build build
 
@@ -35,6 +45,9 @@ demo: setup
 test: build
 	ctest --test-dir build --output-on-failure --no-tests=error -j 2
 	pytest -n 2 --dist loadgroup tests/python
+
+test-mindspore: setup-mindspore
+	pytest tests/python -k mindspore
 
 lint: setup
 	clang-format --dry-run --Werror $(CPP)
@@ -74,6 +87,15 @@ $(VENV)/.requirements: requirements-dev.txt | packages
 	$(VENV)/bin/pip install -q $(TORCH)
 	$(VENV)/bin/pip install -q -r requirements-dev.txt
 	touch $@
+
+# It sees .venv's packages behind its own, so PyTorch is not installed twice and nothing is compiled again.
+$(MINDSPORE_VENV)/.requirements: | setup
+	@echo Installing MindSpore into .venv-mindspore
+	@test -x $(MINDSPORE_VENV)/bin/pip || $(VENV)/bin/python -m venv $(MINDSPORE_VENV)
+	@$(MINDSPORE_VENV)/bin/pip install -q $(MINDSPORE)
+	@echo "import site; site.addsitedir('$$($(VENV)/bin/python -c $(SITE))')" \
+	  > "$$($(MINDSPORE_VENV)/bin/python -c $(SITE))/shared-packages.pth"
+	@touch $@
 
 # The stamp has the time at which the build began, so that an edit made during it is built next time.
 build/.installed: $(VENV)/.requirements $(INSTALLED)

@@ -2,12 +2,13 @@
 
 `run_all` starts a fresh interpreter, which imports the frameworks and then forks for each run. The caller itself is
 never forked: it may already have started thread pools, which don't survive a fork. A run with several
-ranks forks once more for each, and gives it the variables that torchrun would.
+ranks forks once more for each, and gives it the variables that torchrun or msrun would.
 """
 
 import contextlib
 import gc
 import importlib
+import importlib.util
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -29,6 +30,7 @@ DISTRIBUTED = tuple(f"torch.distributed.{name}" for name in ("fsdp", "optim", "p
 JOB_SECONDS = 300
 TIMED_OUT = 124  # As timeout(1) exits.
 FORK = multiprocessing.get_context("fork")
+ROOT = Path(__file__).resolve().parent.parent
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,27 @@ class Run:
         return Path(f"{self.output}.err").read_text()
 
 
+def interpreter(framework: str) -> str:
+    """A framework that can't share `.venv` has an environment of its own beside it."""
+    own = ROOT / f".venv-{framework}" / "bin" / "python"
+    return str(own) if own.exists() else sys.executable
+
+
+def is_installed(framework: str) -> bool:
+    """The zoo's folder for a framework's cases would pass for a namespace package, which has no origin."""
+    spec = importlib.util.find_spec(framework)
+    return interpreter(framework) != sys.executable or (spec is not None and spec.origin is not None)
+
+
 def run_all(runs: list[Run], preload: tuple[str, ...] = TORCH, jobs: int = 1) -> list[int]:
-    """Returns each run's exit status. Scripts can import from their own folder and from this one."""
+    """Returns each run's exit status. Scripts can import from their own folder and from this one.
+
+    The first module of `preload` is the framework.
+    """
     if not runs:
         return []
     server = subprocess.run(
-        [sys.executable, "-c", "import forked; forked.serve()"],
+        [interpreter(preload[0]) if preload else sys.executable, "-c", "import forked; forked.serve()"],
         input=pickle.dumps((runs, preload, jobs)),
         stdout=subprocess.PIPE,
         env=os.environ | ONE_THREAD | {"PYTHONPATH": search_path()},
@@ -103,18 +120,29 @@ def launch(run: Run) -> None:
             MASTER_PORT=str(reservation.getsockname()[1]),
             GLOO_SOCKET_IFNAME="lo",
         )
+        roles = [{"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(run.ranks)]
+        if "mindspore" in sys.modules:
+            roles = msrun_roles(run.ranks, os.environ["MASTER_PORT"])
+            parts.append(replace(run, output=Path(f"{run.output}.scheduler"), recording=None))
         processes = [FORK.Process(target=execute, args=(part,)) for part in parts]
-        for rank, process in enumerate(processes):
-            os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+        for role, process in zip(roles, processes, strict=True):
+            os.environ.update(role)
             process.start()
         status, failed = supervise(processes)
     # The errors end with those of the rank that failed first, since the others only lost their peer.
-    errors = [parts[rank].stderr for rank in sorted(range(run.ranks), key=lambda rank: rank == failed)]
+    errors = [parts[rank].stderr for rank in sorted(range(len(parts)), key=lambda rank: rank == failed)]
     if status == TIMED_OUT:
         errors.append(f"the ranks were still running after {JOB_SECONDS} seconds\n")
-    Path(f"{run.output}.out").write_text("".join(part.stdout for part in parts))
+    Path(f"{run.output}.out").write_text("".join(part.stdout for part in parts[: run.ranks]))
     Path(f"{run.output}.err").write_text("".join(errors))
     sys.exit(status)
+
+
+def msrun_roles(ranks: int, port: str) -> list[dict[str, str]]:
+    """The workers' variables, and last those of the process that introduces them to each other."""
+    job = {"MS_WORKER_NUM": str(ranks), "MS_SCHED_HOST": "127.0.0.1", "MS_SCHED_PORT": port}
+    workers = [{**job, "MS_ROLE": "MS_WORKER", "MS_NODE_ID": str(rank), "RANK_ID": str(rank)} for rank in range(ranks)]
+    return [*workers, {**job, "MS_ROLE": "MS_SCHED", "MS_NODE_ID": "scheduler"}]
 
 
 def supervise(processes: list[multiprocessing.Process]) -> tuple[int, int | None]:

@@ -214,6 +214,16 @@ def train_model(model, samples, optimizer=None, **options):
     print_digest(model)
 
 
+def join_ranks():
+    """Returns this rank and how many there are."""
+    ms.communication.init()
+    return ms.communication.get_rank(), ms.communication.get_group_size()
+
+
+def share(batches, rank, ranks):
+    return [tuple(np.split(part, ranks)[rank] for part in batch) for batch in batches]
+
+
 def print_digest(model):
     """It shows whether recording changed a bit."""
     values = b"".join(parameter.asnumpy().tobytes() for parameter in model.get_parameters())

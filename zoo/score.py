@@ -14,6 +14,8 @@ Any case may have a literal RANGES, the steps to compare of a and of b, such as 
 A parallel case has a literal RANKS, the numbers of processes of a and of b, such as (1, 4). It may have a literal
 CHECK, the causes that `traindiff check` must find in b alone, the first of them first. Without one, b must be healthy
 if the pair is harmless, and `check` isn't scored if it is a fault.
+
+In FRAMEWORK/faults and FRAMEWORK/harmless, a is a PyTorch original and b its port to that framework.
 """
 
 import argparse
@@ -32,6 +34,8 @@ import forked
 ZOO = Path(__file__).resolve().parent
 TRAINDIFF = Path(sys.executable).with_name("traindiff")
 LITERALS = ("EXPECT", "RANGES", "RANKS", "CHECK")
+# These need a download that `make setup` may not have made, and so run only if a pattern starts with their name.
+OPTIONAL = ("pretrained", "mindspore", "paddle")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ class Case:
     @property
     def name(self) -> str:
         return self.script.stem
+
+    @property
+    def frameworks(self) -> tuple[str, str]:
+        """Those of a and of b."""
+        folder = self.script.parent.parent
+        return "torch", folder.name if folder.parent == ZOO else "torch"
 
 
 @dataclass(frozen=True)
@@ -110,16 +120,16 @@ def load_case(script: Path) -> Case:
 def find_cases(*patterns: str) -> list[Case]:
     """The cases whose NAME or FOLDER/NAME matches one of the fnmatch patterns; with no pattern, all.
 
-    Those in `pretrained/` download their models and take minutes, so they run only if a pattern names the folder.
+    Those in an OPTIONAL folder need a pattern such as 'pretrained/*', 'mindspore/faults/*' or 'paddle_adam*'.
     """
-    scripts = sorted(ZOO.glob("*/*.py"))
+    scripts = {s: s.relative_to(ZOO).with_suffix("") for s in (*ZOO.glob("*/*.py"), *ZOO.glob("*/*/*.py"))}
     chosen = set()
     for pattern in patterns or ["*"]:
         found = {
             s
-            for s in scripts
-            if (fnmatchcase(s.stem, pattern) or fnmatchcase(f"{s.parent.name}/{s.stem}", pattern))
-            and (s.parent.name != "pretrained" or pattern.startswith("pretrained/"))
+            for s, path in scripts.items()
+            if (fnmatchcase(s.stem, pattern) or fnmatchcase(str(path), pattern))
+            and (path.parts[0] not in OPTIONAL or pattern.startswith(path.parts[0]))
         }
         if not found:
             raise ValueError(f"no case matches {pattern!r}; give a name from {ZOO}, or a pattern such as 'grad_*'")
@@ -158,14 +168,28 @@ def modules_of(cases: list[Case]) -> tuple[str, ...]:
     return forked.TORCH + transformers + distributed
 
 
+def run_all(runs: list[tuple[str, forked.Run]], cases: list[Case], jobs: int) -> list[int]:
+    """Each run comes with its framework, and each framework gets a fork server of its own."""
+    statuses = {}
+    for framework in dict.fromkeys(name for name, _ in runs):
+        own = [run for name, run in runs if name == framework]
+        preload = modules_of(cases) if framework == "torch" else (framework,)
+        statuses.update(zip(own, forked.run_all(own, preload, jobs), strict=True))
+    return [statuses[run] for _, run in runs]
+
+
+def prints_digest(case: Case) -> bool:
+    return case.ranks[1] > 1 or case.frameworks[1] != "torch"
+
+
 def changed_by_recording(cases: list[Case], seed: int, folder: Path, jobs: int = 2) -> list[Case]:
-    """Runs b again, unrecorded. Each rank of a parallel case prints a digest of its weights."""
+    """Runs b again, unrecorded. A port, and each rank of a parallel case, prints a digest of its weights."""
     recorded = [recordings(folder, case, seed)[1] for case in cases]
     runs = [
         forked.Run(case.script, ("b", str(seed)), path.with_name("plain"), ranks=case.ranks[1])
         for case, path in zip(cases, recorded, strict=True)
     ]
-    statuses = forked.run_all(runs, modules_of(cases), jobs)
+    statuses = run_all([(case.frameworks[1], run) for case, run in zip(cases, runs, strict=True)], cases, jobs)
     return [
         case
         for case, path, run, status in zip(cases, recorded, runs, statuses, strict=True)
@@ -176,12 +200,12 @@ def changed_by_recording(cases: list[Case], seed: int, folder: Path, jobs: int =
 def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = False, jobs: int = 2) -> None:
     runs = []
     for case, seed in itertools.product(cases, seeds):
-        for recording, ranks in zip(recordings(folder, case, seed), case.ranks, strict=True):
+        for recording, ranks, framework in zip(recordings(folder, case, seed), case.ranks, case.frameworks, strict=True):
             if reuse and finished_mark(recording).exists():
                 continue
             finished_mark(recording).unlink(missing_ok=True)
-            runs.append(forked.Run(case.script, (recording.name, str(seed)), recording, recording, ranks))
-    for run, status in zip(runs, forked.run_all(runs, modules_of(cases), jobs), strict=True):
+            runs.append((framework, forked.Run(case.script, (recording.name, str(seed)), recording, recording, ranks)))
+    for (_, run), status in zip(runs, run_all(runs, cases, jobs), strict=True):
         if status == 0:
             finished_mark(run.recording).touch()
 
@@ -266,7 +290,7 @@ def main() -> int:
     parser.add_argument("--no-attributes", action="store_true", help="don't compare modules' scalar attributes")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the recordings as DIR/NAME/SEED/{a,b}")
     parser.add_argument("--reuse", action="store_true", help="record only what --keep's folder doesn't hold yet")
-    parser.add_argument("--same-bits", action="store_true", help="also run each harmless parallel job unrecorded")
+    parser.add_argument("--same-bits", action="store_true", help="also run each harmless port or job unrecorded")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default: 2)")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print the cases that are right")
     options = parser.parse_args()
@@ -281,12 +305,16 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
 
+    for framework in {case.frameworks[1] for case in cases}:
+        if not forked.is_installed(framework):
+            parser.error(f"{framework} is not installed; run `make setup`, and for MindSpore `make setup-mindspore`")
+
     with tempfile.TemporaryDirectory(prefix="traindiff-zoo-") as scratch:
         folder = (options.keep or Path(scratch)).resolve()
         results = evaluate(
             cases, options.seeds, folder, attributes=not options.no_attributes, reuse=options.reuse, jobs=options.jobs
         )
-        jobs = [case for case in cases if options.same_bits and case.ranks[1] > 1 and not case.expected]
+        jobs = [case for case in cases if options.same_bits and prints_digest(case) and not case.expected]
         changed = changed_by_recording(jobs, options.seeds[0], folder, options.jobs)
     for result in results:
         if options.verbose or not result.is_exact:

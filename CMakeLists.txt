@@ -24,6 +24,12 @@ endif()
 
 include(cmake/dependencies.cmake)
 
+# Most of a file's time goes into the standard headers, so files are compiled and linted in batches. A private name must
+# therefore be unique in its layer. Highway includes its files once for each instruction set, and can't be batched.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 14)
+set_source_files_properties(src/trace/tensor_message.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # What every target of ours shares.
 add_library(traindiff_options INTERFACE)
 target_include_directories(traindiff_options INTERFACE src)
@@ -52,6 +58,7 @@ endfunction()
 
 enable_testing()
 traindiff_layer(fingerprint hwy::hwy)
+set_target_properties(traindiff_fingerprint PROPERTIES UNITY_BUILD OFF)
 traindiff_layer(trace traindiff_fingerprint traindiff::zstd traindiff::xxhash traindiff::protozero)
 traindiff_layer(record traindiff_trace)
 traindiff_layer(align traindiff_trace nlohmann_json::nlohmann_json)

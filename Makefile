@@ -19,45 +19,48 @@ CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
 INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt docs/causes.md \
   $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py)
 
+# The build's units, most of which are batches of files.
+UNITS := 'import json; print(*(unit["file"] for unit in json.load(open("build/compile_commands.json")) \
+  if "/_deps/" not in unit["file"]))'
 SITE := 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup setup-mindspore packages build demo test test-mindspore lint format bench zoo
+.PHONY: setup setup-venv packages build demo test test-mindspore lint format bench zoo
 
-# System packages, .venv, and .venv/bin/traindiff.
-setup:
+# System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
+setup-venv:
 	@$(LOCKED) $(MAKE) -s packages build/.installed
 
 # The same, and .venv-mindspore, an 800 MB download. Its traindiff is a copy, since it runs the Python beside it.
-setup-mindspore: setup $(MINDSPORE_VENV)/.requirements
+setup: setup-venv $(MINDSPORE_VENV)/.requirements
 	@install $(VENV)/bin/traindiff $(MINDSPORE_VENV)/bin/traindiff
 	@mkdir -p $(MINDSPORE_VENV)/share && ln -sfn $(VENV)/share/traindiff $(MINDSPORE_VENV)/share/traindiff
 
-# The same as setup, and the C++ tests and benchmarks in build/.
-build: setup
+# The same as setup-venv, and the C++ tests and benchmarks in build/.
+build: setup-venv
 	@$(LOCKED) cmake --build build
 
-demo: setup
+demo: setup-venv
 	traindiff demo gelu
 
 test: build
 	ctest --test-dir build --output-on-failure --no-tests=error -j 2
 	pytest -n 2 --dist loadgroup tests/python
 
-test-mindspore: setup-mindspore
+test-mindspore: setup
 	pytest tests/python -k mindspore
 
-lint: setup
+lint: setup-venv
 	clang-format --dry-run --Werror $(CPP)
 	ruff format --check .
 	ruff check .
 	mypy
 	@echo clang-tidy
-	@ls -S $(filter %.cc,$(CPP)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+	@python -c $(UNITS) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
 
-format: setup
+format: setup-venv
 	clang-format -i $(CPP)
 	ruff check --select I --fix .
 	ruff format .
@@ -66,7 +69,7 @@ bench: build
 	python bench/kernel.py
 	python bench/step.py
 
-zoo: setup
+zoo: setup-venv
 	python zoo/score.py --same-bits
 
 # Without apt, CMake fetches the libraries that it does not find.
@@ -89,7 +92,7 @@ $(VENV)/.requirements: requirements-dev.txt | packages
 	touch $@
 
 # It sees .venv's packages behind its own, so PyTorch is not installed twice and nothing is compiled again.
-$(MINDSPORE_VENV)/.requirements: | setup
+$(MINDSPORE_VENV)/.requirements: | setup-venv
 	@echo Installing MindSpore into .venv-mindspore
 	@test -x $(MINDSPORE_VENV)/bin/pip || $(VENV)/bin/python -m venv $(MINDSPORE_VENV)
 	@$(MINDSPORE_VENV)/bin/pip install -q $(MINDSPORE)

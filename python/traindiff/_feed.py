@@ -108,7 +108,7 @@ class Feeder:
             parts = self._parts("weights", self._step)
             if not parts:
                 return {}
-            self._weights = WeightPairing(parts)
+            self._weights = WeightPairing(parts, self.feed.skip_biases)
         try:
             return self._weights.pair(specs)
         except Misfit as misfit:

@@ -71,11 +71,20 @@ class Kept(NamedTuple):
     spec: Spec
     path: str
     start: int  # in the file
+    parts: tuple[Any, ...] = ()  # other `Kept`s, whose rows follow each other to make up this one
+
+    def rows(self, first: int, spec: Spec) -> Kept:
+        """As many of its rows as `spec` has, from the row `first` on."""
+        offset = first * math.prod(self.spec.shape[1:]) * _TYPES[self.spec.dtype][1]
+        return Kept(self.spec._replace(shape=spec.shape), self.path, self.start + offset)
 
     def read(self, first: int = 0, count: int | None = None) -> bytearray:
         """`count` elements from `first` on, in row-major order."""
         size = _TYPES[self.spec.dtype][1]
-        data = bytearray(size * (self.spec.elements if count is None else count))
+        count = self.spec.elements if count is None else count
+        if self.parts:
+            return bytearray().join(part.read() for part in self.parts)[first * size : (first + count) * size]
+        data = bytearray(size * count)
         try:
             with open(self.path, "rb") as file:
                 file.seek(self.start + first * size)

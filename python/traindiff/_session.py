@@ -40,6 +40,7 @@ class Feed:
     reload_weights: bool
     repeat_batch: bool
     save_weights: str | None = None  # a file for the fed weights, as the framework's own checkpoint
+    skip_biases: bool = False  # those that only one run has
 
 
 @dataclasses.dataclass(frozen=True)

@@ -65,6 +65,7 @@ def _feed_from_environment() -> Feed | None:
         reload_weights="TRAINDIFF_RELOAD_WEIGHTS" in os.environ,
         repeat_batch="TRAINDIFF_REPEAT_BATCH" in os.environ,
         save_weights=os.environ.get("TRAINDIFF_SAVE_WEIGHTS"),
+        skip_biases="TRAINDIFF_SKIP_BIASES" in os.environ,
     )
 
 

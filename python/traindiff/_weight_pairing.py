@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ._fusions import fusions
 from ._kept import Kept, Misfit, Spec
 
 # Of the weights that don't fit, this many are named.
@@ -13,44 +14,66 @@ _MOST_NAMED = 8
 class WeightPairing:
     """Pairs by name, else by order and shape. A run may meet its models one by one, so it remembers what is taken."""
 
-    def __init__(self, parts: Sequence[Sequence[Kept]]) -> None:
+    def __init__(self, parts: Sequence[Sequence[Kept]], skip_biases: bool = False) -> None:
         self._parts = parts
+        self._skip_biases = skip_biases
         self._kept = {kept.spec.name: kept for part in parts for kept in part}
-        self._taken: dict[str, str] = {}  # the kept name, and the run's name for it
+        self._taken: set[str] = set()  # kept names
+        self._pairs: dict[str, Kept] = {}  # by the run's names
 
     def pair(self, specs: Sequence[Spec]) -> dict[str, Kept]:
         """Raises Misfit for a parameter with no partner. A buffer with none, such as a cached mask, is left out."""
-        pairs = {own: self._kept[name] for name, own in self._taken.items()}
         own_numbers = _numbers(spec.name for spec in specs if not spec.buffer)
         kept_numbers = _numbers(name for name, kept in self._kept.items() if not kept.spec.buffer)
         shifted = {parent for parent, numbers in own_numbers.items() if numbers != kept_numbers.get(parent)}
-        for spec in specs:
-            named = spec.name in self._kept and spec.name not in self._taken and spec.name not in pairs
+        for spec in self._unpaired(specs):
+            named = spec.name in self._kept and spec.name not in self._taken
             if named and not any(parent in shifted for parent, _ in _positions(spec.name)):
-                self._take(pairs, spec, self._kept[spec.name])
-        for spec in specs:
-            free = (kept for name, kept in self._kept.items() if name not in self._taken)
-            if spec.name not in pairs and (kept := next((each for each in free if _alike(spec, each.spec)), None)):
-                self._take(pairs, spec, kept)
+                self._take(spec, self._kept[spec.name])
+        self._pair_fusions(specs)
+        for spec in self._unpaired(specs):
+            if kept := next((each for each in self._free() if _alike(spec, each.spec)), None):
+                self._take(spec, kept)
 
-        problems = [problem for spec in specs if (problem := _problem(spec, pairs.get(spec.name)))]
-        if problems:
+        needed = (spec for spec in specs if spec.name in self._pairs or not self._may_skip(spec))
+        if problems := [problem for spec in needed if (problem := _problem(spec, self._pairs.get(spec.name)))]:
             raise _misfit(problems + self._left_over())
-        return {spec.name: pairs[spec.name] for spec in specs if spec.name in pairs}
+        return {spec.name: self._pairs[spec.name] for spec in specs if spec.name in self._pairs}
 
     def check_all_taken(self) -> None:
         """Raises Misfit if a kept model was only partly loaded."""
         if problems := self._left_over():
             raise _misfit(problems)
 
-    def _take(self, pairs: dict[str, Kept], spec: Spec, kept: Kept) -> None:
-        pairs[spec.name] = kept
-        self._taken[kept.spec.name] = spec.name
+    def _unpaired(self, specs: Sequence[Spec]) -> list[Spec]:
+        return [spec for spec in specs if spec.name not in self._pairs]
+
+    def _free(self) -> list[Kept]:
+        return [kept for name, kept in self._kept.items() if name not in self._taken]
+
+    def _take(self, spec: Spec, kept: Kept) -> None:
+        self._pairs[spec.name] = kept
+        self._taken.add(kept.spec.name)
+
+    def _pair_fusions(self, specs: Sequence[Spec]) -> None:
+        for whole, parts in fusions([kept.spec for kept in self._free()], self._unpaired(specs)):
+            first = 0
+            for part in parts:
+                self._take(part, self._kept[whole.name].rows(first, part))
+                first += part.shape[0]
+        for whole, parts in fusions(self._unpaired(specs), [kept.spec for kept in self._free()]):
+            joined = tuple(self._kept[part.name] for part in parts)
+            self._take(whole, Kept(parts[0]._replace(shape=whole.shape), "", 0, joined))
+            self._taken.update(part.name for part in parts)
+
+    def _may_skip(self, spec: Spec) -> bool:
+        return self._skip_biases and spec.name.rpartition(".")[2] == "bias"
 
     def _left_over(self) -> list[str]:
         begun = (part for part in self._parts if any(kept.spec.name in self._taken for kept in part))
         specs = dict.fromkeys(kept.spec for part in begun for kept in part if not kept.spec.buffer)
-        return [f"{spec.name}, {spec}, is only there" for spec in specs if spec.name not in self._taken]
+        left = (spec for spec in specs if spec.name not in self._taken and not self._may_skip(spec))
+        return [f"{spec.name}, {spec}, is only there" for spec in left]
 
 
 def _positions(name: str) -> Iterator[tuple[str, str]]:

@@ -43,7 +43,7 @@ class Labels {
     for (const Call* call : micro_batch.calls) {
       const std::optional<std::string_view> name = shared_name(call->name, is_b);
       // A module with no such partner, like an activation, is known by its class and by what it follows.
-      const std::string stem = name ? std::string(*name) : fmt::format("{}>{}", anchor, call->class_name());
+      const std::string stem = name ? std::string(*name) : fmt::format("{}>{}", anchor, call->common_class());
       const bool pairs = name || call->is_leaf();
       labels.push_back(pairs ? fmt::format("{}#{}", stem, seen[stem]++) : std::string());
       if (name && call->is_leaf()) anchor = labels.back();
@@ -120,8 +120,8 @@ SlotNames pair_slots(const std::vector<Slot>& a, const std::vector<Slot>& b) {
   return names;
 }
 
-std::optional<Operand> gather(const Calls& calls, std::vector<Slot> Call::* slots, std::string_view name,
-                              double factor) {
+std::optional<Operand> gather_slot(const Calls& calls, std::vector<Slot> Call::* slots, std::string_view name,
+                                   double factor) {
   Operand operand{.factor = factor};
   for (const Call* call : calls) {
     const Slot* slot = find_slot(call->*slots, name);
@@ -141,8 +141,8 @@ std::vector<TensorPair> pair_tensors(const Context& calls, std::vector<Slot> Cal
                                      double factor_a = 1, double factor_b = 1) {
   std::vector<TensorPair> pairs;
   for (const auto& [name_a, name_b] : names) {
-    const auto a = gather(calls.a, slots, name_a, factor_a);
-    const auto b = gather(calls.b, slots, name_b, factor_b);
+    const auto a = gather_slot(calls.a, slots, name_a, factor_a);
+    const auto b = gather_slot(calls.b, slots, name_b, factor_b);
     if (!a || !b) continue;
     pairs.push_back({name_a, *a, *b, find_slot(calls.a.front()->*slots, name_a)->time,
                      find_slot(calls.b.front()->*slots, name_b)->time, measure(*a, *b, calls.order)});

@@ -1,6 +1,7 @@
 #include "align/indexed_step.h"
 
 #include <algorithm>
+#include <cctype>
 #include <sstream>
 #include <unordered_map>
 #include <utility>
@@ -26,7 +27,7 @@ void add_gradient(std::vector<Slot>& slots, Event& event, size_t time) {
 
 void add_to_call(Call& call, Event& event, size_t time) {
   if (event.kind == Kind::finish) {
-    call.operators = " " + text(event.attributes, "@operators").value_or("") + " ";
+    if (const auto operators = text(event.attributes, "@operators")) call.operators = " " + *operators + " ";
     if (call.end == call.begin) call.end = time;
   }
   if (!event.tensor) return;
@@ -73,6 +74,12 @@ void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
 
 }  // namespace
 
+std::string Call::common_class() const {
+  std::string name = class_name();
+  std::ranges::transform(name, name.begin(), [](unsigned char each) { return static_cast<char>(std::tolower(each)); });
+  return name == "dense" ? "linear" : name == "sequentialcell" ? "sequential" : name;
+}
+
 int64_t MicroBatch::samples() const {
   for (const Event* event : data) {
     if (!event->tensor->shape.empty()) return event->tensor->shape.front();
@@ -95,6 +102,18 @@ std::vector<std::string> Parameter::names() const {
   std::istringstream aliases(text(start->attributes, "@aliases").value_or(""));
   for (std::string alias; aliases >> alias;) result.push_back(alias);
   return result;
+}
+
+std::string Parameter::key() const {
+  return text(start->attributes, "@key").value_or(std::string(name.substr(name.rfind('.') + 1)));
+}
+
+std::string Parameter::common_name() const { return std::string(name.substr(0, name.rfind('.') + 1)) + key(); }
+
+Shape Parameter::common_shape() const {
+  Shape shape = weight().shape;
+  if (kept_transposed()) std::ranges::reverse(shape);
+  return shape;
 }
 
 IndexedStep::IndexedStep(Step step, const ranks::Ranks* ranks) : ranks(ranks), step_(std::move(step)) {

@@ -28,7 +28,7 @@ struct Call {
   std::string_view name;
   const Attributes* attributes = nullptr;
   const Call* parent = nullptr;
-  std::string operators;  // those of its own code, with a space on either side of each
+  std::string operators;  // those of its own code, with a space on either side of each; empty if they are not known
   bool has_children = false;
   bool opaque = false;  // it has children whose calls were not recorded
   size_t begin = 0;
@@ -40,6 +40,7 @@ struct Call {
   std::vector<const Event*> operations;  // of its own code, each with a tensor
 
   std::string class_name() const { return text(*attributes, "@class").value_or(""); }
+  std::string common_class() const;  // the same for the same layer in every framework
   bool training() const { return number(*attributes, "@training").value_or(1) != 0; }
   bool is_leaf() const { return !has_children && !opaque; }
 };
@@ -88,6 +89,12 @@ struct Parameter {
   double applied_scale() const;  // the loss scale that a fused optimizer has yet to take out of it
   bool trainable() const { return number(start->attributes, "@trainable").value_or(0) != 0; }
   std::vector<std::string> names() const;  // with those of its ties
+
+  // As PyTorch names it and lays it out: `weight` for MindSpore's `gamma`, and Paddle's linear weights transposed.
+  std::string key() const;
+  std::string common_name() const;
+  bool kept_transposed() const { return number(start->attributes, "@transposed").value_or(0) != 0; }
+  Shape common_shape() const;
 };
 
 class IndexedStep {

@@ -17,7 +17,7 @@ constexpr rlim_t kDescriptorsForEachFile = 4;
 
 using PartsByRank = std::map<int64_t, std::vector<RunPart>>;
 
-PartsByRank parts_of(const Attempt& attempt) {
+PartsByRank parts_by_rank(const Attempt& attempt) {
   PartsByRank parts;
   for (const ProcessFile& file : attempt.files) parts[file.rank] = {{file.path}};
   return parts;
@@ -32,7 +32,7 @@ std::optional<int64_t> resume(PartsByRank& parts, const Attempt& later) {
   const std::optional<int64_t> step = ranks.size() == parts.size() ? find_resumed_step(ranks) : std::nullopt;
   if (!step) return std::nullopt;
   if (*step == 0) {
-    parts = parts_of(later);
+    parts = parts_by_rank(later);
     return step;
   }
   auto rank = ranks.begin();
@@ -54,7 +54,7 @@ std::string remark_on_restart(size_t number, std::optional<int64_t> step) {
 
 Job open_job(const Attempts& attempts, StepRange range, std::vector<std::string> remarks) {
   const int64_t world_size = attempts.front().world_size;
-  PartsByRank parts = parts_of(attempts.front());
+  PartsByRank parts = parts_by_rank(attempts.front());
   for (size_t i = 1; i < attempts.size(); ++i) {
     remarks.push_back(attempts[i].world_size == world_size
                           ? remark_on_restart(i, resume(parts, attempts[i]))

@@ -52,6 +52,16 @@ bool same_shape(const Parameter& a, const Parameter& b) {
   return squeezed(a.weight().shape) == squeezed(b.weight().shape);
 }
 
+bool same_common_shape(const Parameter& a, const Parameter& b) {
+  return same_shape(a, b) || squeezed(a.common_shape()) == squeezed(b.common_shape());
+}
+
+int64_t total_size(const std::deque<Parameter>& parameters) {
+  int64_t total = 0;
+  for (const Parameter& parameter : parameters) total += element_count(parameter.weight().shape);
+  return total;
+}
+
 bool same_content(const Parameter& a, const Parameter& b, bool transposed) {
   const Shape& x = a.weight().shape;
   const Shape& y = b.weight().shape;
@@ -78,12 +88,17 @@ class Matcher {
 
   void by_same_name() {
     by_name([](std::string_view name) { return std::optional<std::string>(name); });
+    take_if([](const Parameter& x, const Parameter& y) {
+      return owner_of(x.name) == owner_of(y.name) && x.key() == y.key();
+    });
   }
+
+  void by_fusion(bool by_shape) { names_.fusions = take_fusions(a_, b_, by_shape); }
 
   bool same_names_left() const {
     const auto names = [](const List& list) {
-      std::set<std::string_view> result;
-      for (const Parameter* parameter : list) result.insert(parameter->name);
+      std::set<std::string> result;
+      for (const Parameter* parameter : list) result.insert(parameter->common_name());
       return result;
     };
     return names(a_) == names(b_);
@@ -91,7 +106,9 @@ class Matcher {
 
   void by_content() {
     take_if([](const Parameter& x, const Parameter& y) { return x.name == y.name && same_content(x, y, false); });
-    take_if([&](const Parameter& x, const Parameter& y) { return same_content(x, y, false) || is_transposed(x, y); });
+    take_if([&](const Parameter& x, const Parameter& y) {
+      return same_content(x, y, false) || (same_content(x, y, true) && is_transposed(x, y));
+    });
   }
 
   // A bias or a buffer follows the module that its sibling was paired with.
@@ -100,7 +117,7 @@ class Matcher {
     for (const auto& [name, partner] : names_.parameters) owners.try_emplace(owner_of(name), owner_of(partner.name));
     take_if([&](const Parameter& x, const Parameter& y) {
       const auto owner = owners.find(owner_of(x.name));
-      return owner != owners.end() && owner->second == owner_of(y.name) && last_part(x.name) == last_part(y.name);
+      return owner != owners.end() && owner->second == owner_of(y.name) && x.key() == y.key();
     });
   }
 
@@ -137,14 +154,12 @@ class Matcher {
 
   // Only where it leaves no doubt: what is left of both runs is the same sequence of shapes.
   void by_order() {
-    const auto fits = [](const Parameter* x, const Parameter* y) { return same_shape(*x, *y); };
-    if (!same_names_left() && std::ranges::equal(a_, b_, fits)) take_if(same_shape);
+    const auto fits = [](const Parameter* x, const Parameter* y) { return same_common_shape(*x, *y); };
+    if (!same_names_left() && std::ranges::equal(a_, b_, fits)) take_if(same_common_shape);
   }
 
   void by_shape_and_last_part() {
-    take_if([](const Parameter& x, const Parameter& y) {
-      return same_shape(x, y) && last_part(x.name) == last_part(y.name);
-    });
+    take_if([](const Parameter& x, const Parameter& y) { return same_common_shape(x, y) && x.key() == y.key(); });
   }
 
  private:
@@ -153,13 +168,16 @@ class Matcher {
     const Call* call_a = host(calls_a_, x.name);
     const Call* call_b = host(calls_b_, y.name);
     const bool one_class =
-        call_a != nullptr && call_b != nullptr && call_a->is_leaf() && call_a->class_name() == call_b->class_name();
-    return !one_class && !same_content(x, y, false) && same_content(x, y, true);
+        call_a != nullptr && call_b != nullptr && call_a->is_leaf() && call_a->common_class() == call_b->common_class();
+    const bool declared = x.kept_transposed() != y.kept_transposed() && x.weight().shape.size() == 2 &&
+                          x.common_shape() == y.common_shape();
+    if (one_class) return declared;
+    return !same_content(x, y, false) && (declared || same_content(x, y, true));
   }
 
   void join(const Parameter*& x, const Parameter*& y) {
     names_.parameters[std::string(x->name)] = {std::string(y->name), is_transposed(*x, *y)};
-    names_.renamed |= x->name != y->name;
+    names_.renamed |= x->common_name() != y->common_name();
     x = y = nullptr;
   }
 
@@ -252,6 +270,7 @@ Names pair_names(const IndexedStep& a, const IndexedStep& b, const NameMap& map)
     // One more layer in a Sequential shifts every later number, so equal names count only if all are equal.
     if (!matcher.same_names_left() || names.renamed) {
       matcher.by_content();
+      if (member == &IndexedStep::parameters) matcher.by_fusion(total_size(a.parameters) == total_size(b.parameters));
       matcher.by_sibling();
       matcher.by_ancestor();
       matcher.by_order();

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "align/fusions.h"
 #include "align/indexed_step.h"
 #include "align/name_map.h"
 
@@ -16,7 +17,8 @@ struct Names {
   };
   std::map<std::string, Partner, std::less<>> parameters;  // by a's name; buffers too
   std::map<std::string, std::string, std::less<>>
-      modules;           // a's name by b's, for those that hold parameters or are mapped
+      modules;  // a's name by b's, for those that hold parameters or are mapped
+  std::vector<Fusion> fusions;
   bool renamed = false;  // some pair has two names
 };
 

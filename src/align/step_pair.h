@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -62,6 +63,7 @@ struct ParameterPair {
   std::optional<Gap> gradient;  // after the last backward pass, without the loss scale
   std::optional<Gap> applied;   // the gradient that the optimizer used
   std::optional<Gap> updated;
+  bool fused = false;  // one side stands for several parameters
 
   // Whether the two runs' probes are of the same elements.
   bool same_probes() const;
@@ -76,6 +78,7 @@ struct StepPair {
   std::vector<ParameterPair> buffers;
   std::vector<const Parameter*> only_a;  // parameters
   std::vector<const Parameter*> only_b;
+  std::shared_ptr<FusedParameters> fused;
 
   bool detailed() const { return a.step().detailed && b.step().detailed; }
   bool parallel() const { return a.ranks != nullptr; }  // either is a job of several ranks

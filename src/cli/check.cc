@@ -9,7 +9,7 @@
 namespace traindiff {
 namespace {
 
-int run(const Arguments& arguments) {
+int run_check(const Arguments& arguments) {
   const Report report = check(open_recording(arguments.given.at("RUN")));
   print(arguments.has("--json") ? to_json(report) : to_terminal(report, wants_colour()));
   return exit_code(report.verdict);
@@ -31,7 +31,7 @@ Command check_command() {
 Examples:
   traindiff check parallel
   traindiff check parallel@0:5 --json)",
-      .run = run,
+      .run = run_check,
   };
 }
 

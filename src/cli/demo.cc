@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/installation.h"
+#include "cli/investigate_method.h"
 #include "cli/recorded_run.h"
 #include "cli/table.h"
 #include "cli/temporary_folder.h"
@@ -19,7 +20,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kFindTorch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)";
+constexpr const char* kFindModule =
+    "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)";
+constexpr std::string_view kPortPrefix = "port-";
+constexpr int64_t kPortSteps = 10;
 
 // A demo is a script that takes "ref" or "new", and whose docstring starts with a line that describes it.
 std::map<std::string, fs::path> bundled_scripts() {
@@ -42,14 +46,31 @@ std::string listing(const std::map<std::string, fs::path>& scripts) {
   std::vector<Row> rows;
   rows.reserve(scripts.size());
   for (const auto& [name, script] : scripts) rows.push_back({name, description(script)});
-  return "Each demo trains a small transformer twice:\n\n" + aligned(rows) + "\nRun one with `traindiff demo NAME`.\n";
+  return "Each demo trains a small model twice:\n\n" + aligned(rows) + "\nRun one with `traindiff demo NAME`.\n";
+}
+
+bool has_module(const std::string& python, const std::string& module) {
+  if (check_program(python) != 0) return false;
+  const Ending ending = run_process({python, "-c", kFindModule, module});
+  if (ending.signal != 0) throw Interrupted(ending.signal);
+  return ending.status == 0;
+}
+
+// A framework that can't share an environment has one beside it, named as `make setup` names it.
+std::string python_with(const std::string& framework) {
+  const std::string own = own_python();
+  const fs::path beside = fs::path(fs::path(own).parent_path().parent_path().string() + "-" + framework) / "bin/python";
+  for (const std::string& python : {own, beside.string()}) {
+    if (has_module(python, framework)) return python;
+  }
+  throw InputError(
+      fmt::format("this demo needs {}, and {} has none. Install it with `{}`.", framework, own,
+                  shell_line({own, "-m", "pip", "install", framework == "paddle" ? "paddlepaddle" : framework})));
 }
 
 void require_torch(const std::string& python) {
   if (check_program(python) != 0) throw InputError("the demos need Python, and there is no python3 on PATH.");
-  const Ending ending = run_process({python, "-c", kFindTorch});
-  if (ending.signal != 0) throw Interrupted(ending.signal);
-  if (ending.status != 0) {
+  if (!has_module(python, "torch")) {
     throw InputError(fmt::format("the demos need PyTorch, and {} has none. Install it with `{}`.", python,
                                  shell_line({python, "-m", "pip", "install", "torch"})));
   }
@@ -64,10 +85,26 @@ Recording record(const std::vector<std::string>& command, const fs::path& folder
   return open_recording(folder);
 }
 
+void investigate_port(const fs::path& script, const std::string& framework, const fs::path& folder) {
+  const std::string a = shell_line({own_python(), script, "ref"});
+  const std::string b = shell_line({python_with(framework), script, "new"});
+  print(fmt::format("$ {}\n", shell_line({"traindiff", "investigate", "--a", a, "--b", b})));
+  fs::create_directories(folder);
+  Runs runs(a, b, folder, kPortSteps);
+  print(to_terminal(investigate(runs), wants_colour()));
+}
+
 void run_pair(const fs::path& script, const std::vector<std::string>& options, const fs::path& folder) {
   const std::string python = own_python();
   require_torch(python);
   if (options.empty()) print(description(script) + "\n\n");
+  if (const std::string name = script.stem(); name.starts_with(kPortPrefix)) {
+    if (!options.empty()) throw InputError(fmt::format("the demo '{}' takes no options.", name));
+    if (fs::exists(folder) && !fs::is_empty(folder))
+      throw InputError(fmt::format("--output: '{}' is not empty. Name a new or an empty folder.", folder.string()));
+    investigate_port(script, name.substr(kPortPrefix.size()), folder);
+    return;
+  }
   const auto record_run = [&](const std::string& name) {
     std::vector<std::string> command{python, script, name};
     command.insert(command.end(), options.begin(), options.end());
@@ -79,7 +116,7 @@ void run_pair(const fs::path& script, const std::vector<std::string>& options, c
   print(to_terminal(diff(a, b, {}), wants_colour()));
 }
 
-int run(const Arguments& arguments) {
+int run_demo(const Arguments& arguments) {
   const auto scripts = bundled_scripts();
   const auto name = arguments.value("NAME");
   if (!name) {
@@ -106,10 +143,7 @@ Command demo_command() {
       .parameters =
           {
               {.name = "NAME", .help = "The pair to run; without it, list them"},
-              {.name = "--output",
-               .value = "DIR",
-               .help = "Keep the recordings, in DIR/ref and DIR/new",
-               .short_name = "-o"},
+              {.name = "--output", .value = "DIR", .help = "Keep the recordings in DIR", .short_name = "-o"},
           },
       .passes_on = Command::PassesOn::options,
       .epilogue = R"(Words after `--` go to both runs of the script.
@@ -117,8 +151,9 @@ Command demo_command() {
 Examples:
   traindiff demo
   traindiff demo gelu
+  traindiff demo port-paddle
   traindiff demo pipeline-fsdp -- --fault none --schedule gpipe --batch whole)",
-      .run = run,
+      .run = run_demo,
   };
 }
 

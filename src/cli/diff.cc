@@ -9,7 +9,7 @@
 namespace traindiff {
 namespace {
 
-int run(const Arguments& arguments) {
+int run_diff(const Arguments& arguments) {
   const Recording a = open_recording(arguments.given.at("A"));
   const Recording b = open_recording(arguments.given.at("B"));
   const std::optional<std::string> noise = arguments.value("--noise");
@@ -46,7 +46,7 @@ Examples:
   traindiff diff ref new
   traindiff diff whole@100:120 resumed --exact
   traindiff diff ref new --json > report.json)",
-      .run = run,
+      .run = run_diff,
   };
 }
 

@@ -32,7 +32,7 @@ std::vector<Section> sections() {
   return found;
 }
 
-int run(const Arguments& arguments) {
+int run_explain(const Arguments& arguments) {
   const std::vector<Section> all = sections();
   const std::optional<std::string> cause = arguments.value("CAUSE");
   if (!cause) {
@@ -56,7 +56,7 @@ Command explain_command() {
       .parameters = {{.name = "CAUSE", .help = "As a report names it; without one, all are listed"}},
       .epilogue = R"(Example:
   traindiff explain grad.stale)",
-      .run = run,
+      .run = run_explain,
   };
 }
 

@@ -44,7 +44,7 @@ fs::path empty_folder(const fs::path& folder) {
   return folder;
 }
 
-int run(const Arguments& arguments) {
+int run_investigate(const Arguments& arguments) {
   const std::string a = command(arguments, "--a");
   const std::string b = command(arguments, "--b");
   const int64_t steps = chosen_steps(arguments);
@@ -77,7 +77,7 @@ Exit status: 0 identical or rounding, 1 diverged, 2 error, 3 inconclusive.
 Examples:
   traindiff investigate --a 'python train.py' --b 'python train.py --fused'
   traindiff investigate --a 'cd old && python train.py' --b 'python train.py' --steps 3 -o runs)",
-      .run = run,
+      .run = run_investigate,
   };
 }
 

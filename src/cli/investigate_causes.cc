@@ -44,7 +44,7 @@ Finding as_unrepeatable(Finding finding) {
   finding.summary =
       std::string("a does not repeat: two runs of it ") + symptom + ". So b can't be expected to match it in that.";
   finding.evidence.clear();
-  finding.fix = "seed torch, numpy and random before the model and the data are built, alike in both runs.";
+  finding.fix = "seed the framework, numpy and random before the model and the data are built, alike in both runs.";
   return finding;
 }
 

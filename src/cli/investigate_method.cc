@@ -66,7 +66,10 @@ bool has_targets(const Recording& recording) {
 
 class Investigation {
  public:
-  explicit Investigation(Runs& runs) : runs_(runs), reference_(runs.record_reference()) {}
+  explicit Investigation(Runs& runs)
+      : runs_(runs),
+        reference_(runs.record_reference()),
+        options_{.command_a = runs.command_of(Side::a), .command_b = runs.command_of(Side::b)} {}
 
   Report run() {
     check_repetition();
@@ -94,7 +97,7 @@ class Investigation {
  private:
   Round compare(Side side, const Pins& pins) {
     Round round{.pins = pins, .recording = runs_.record({.side = side, .pins = pins})};
-    round.report = diff(reference_, round.recording, {});
+    round.report = diff(reference_, round.recording, options_);
     tell_result(round.report);
     return round;
   }
@@ -158,8 +161,9 @@ class Investigation {
   void weigh_noise(Round& round) {
     if (round.report.verdict == Verdict::identical) return;
     try {
-      const Recording twin = runs_.record({.pins = round.pins, .jitter = true});
-      round.report = diff(reference_, round.recording, {.noise = twin});
+      DiffOptions options = options_;
+      options.noise = runs_.record({.pins = round.pins, .jitter = true});
+      round.report = diff(reference_, round.recording, options);
       tell("allowing for that noise", verdict_name(round.report.verdict));
     } catch (const InputError& error) {
       note_failure("Measuring the noise", error);
@@ -207,6 +211,7 @@ class Investigation {
 
   Runs& runs_;
   Recording reference_;
+  DiffOptions options_;
   bool repeats_ = true;  // bit for bit
   Pins own_pins_;        // that A needs to agree with itself
   bool targets_noted_ = false;

@@ -81,6 +81,13 @@ std::string describe(const Pins& pins) {
 Runs::Runs(std::string command_a, std::string command_b, fs::path folder, int64_t steps)
     : command_a_(std::move(command_a)), command_b_(std::move(command_b)), folder_(std::move(folder)), steps_(steps) {}
 
+std::string Runs::command_of(Side side) const {
+  const std::string& command = side == Side::a ? command_a_ : command_b_;
+  const bool needs_shell =
+      command.find_first_of(";&|<>()\n") != std::string::npos || command.find('=') < command.find(' ');
+  return needs_shell ? shell_line({"sh", "-c", command}) : command;
+}
+
 Recording Runs::record_reference() {
   Recording recording = record({}, true);
   reference_ = recording.name;
@@ -111,9 +118,11 @@ Recording Runs::record(const Trial& trial, bool keep) {
   const std::string name = fmt::format("{}-{}", ++count_, side_name(trial.side));
   tell(fmt::format("run {}", count_), fmt::format("{} of {}{}", counted(steps, "step"), side_name(trial.side), manner));
   const fs::path log = folder_ / (name + ".log");
+  Variables settings = parse_settings(flags);
+  settings[kSkipBiases] = "1";
   const Outcome outcome = run_recorded({.command = in_shell(trial.side == Side::a ? command_a_ : command_b_, log),
                                         .folder = folder_ / name,
-                                        .settings = parse_settings(flags),
+                                        .settings = settings,
                                         .verify = true});
   check_outcome(outcome, trial.side, folder_ / name, steps, log);
   return open_recording(folder_ / name);

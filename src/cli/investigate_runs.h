@@ -42,6 +42,9 @@ class Runs {
   // Throws InputError if the command fails or the pins don't fit.
   Recording record(const Trial& trial);
 
+  // As it can follow `traindiff record --`.
+  std::string command_of(Side side) const;
+
  private:
   Recording record(const Trial& trial, bool keep);
 

@@ -27,7 +27,7 @@ std::string why_it_cannot_start(const std::string& program, int status) {
                      advice);
 }
 
-int run(const Arguments& arguments) {
+int run_record(const Arguments& arguments) {
   if (arguments.command.empty()) {
     throw InputError("no command to record. Put it after `--`, as in `traindiff record -o ref -- python train.py`.");
   }
@@ -75,7 +75,7 @@ Examples:
   traindiff record -o late --level step --steps 1000:1010 -- python train.py
   traindiff record -o ref --keep weights,batches,masks -- python train.py
   traindiff record -o new --from ref -- python port.py)",
-      .run = run,
+      .run = run_record,
   };
 }
 

@@ -105,7 +105,7 @@ Variables parse_settings(const Arguments& arguments) {
       throw InputError(fmt::format("{} needs a run to take values from. Add --from RUN.", flag));
     }
   }
-  Variables variables;
+  Variables variables{{kSkipBiases, std::nullopt}};
   for (const Setting& setting : settings()) {
     const auto given = arguments.value(setting.parameter.name);
     try {

@@ -13,4 +13,7 @@ std::vector<Option> setting_parameters();
 // Those of flags that are not given are removed, so that none is inherited. Throws InputError.
 Variables parse_settings(const Arguments& arguments);
 
+// No flag sets this one: `investigate` feeds the other weights where only one run's layer has a bias.
+inline constexpr const char* kSkipBiases = "TRAINDIFF_SKIP_BIASES";
+
 }  // namespace traindiff

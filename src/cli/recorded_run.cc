@@ -27,19 +27,21 @@ std::string python_path_with(const fs::path& hook) {
 std::string why_nothing_was_recorded(const StatusChannel& channel, const Ending& ending) {
   if (const auto python = channel.first("missing")) {
     return fmt::format(
-        "{} imported torch but has no traindiff. Run `{}` in traindiff's source folder; it needs Python 3.9 or newer.",
+        "{} imported a framework but has no traindiff. Run `{}` in traindiff's source folder; it needs Python 3.9 or "
+        "newer.",
         *python, shell_line({*python, "-m", "pip", "install", "."}));
   }
   const bool failed = ending.status != 0 || ending.signal != 0;
   if (channel.first("attached")) {
     return failed ? "the command failed before any model was called."
-                  : "torch was imported, but no model was ever called. Recording starts at the first call of a "
-                    "torch.nn.Module.";
+                  : "a framework was imported, but no model was ever called. Recording starts at the first call of a "
+                    "torch.nn.Module, a mindspore.nn.Cell or a paddle.nn.Layer.";
   }
   if (const auto python = channel.first("started")) {
-    return failed ? fmt::format("the command failed before {} imported torch.", *python)
+    return failed ? fmt::format("the command failed before {} imported torch, mindspore or paddle.", *python)
                   : fmt::format(
-                        "{} ran, but torch was never imported. If it starts the training in another process, "
+                        "{} ran, but torch was never imported, nor mindspore or paddle. If it starts the training in "
+                        "another process, "
                         "check that PYTHONPATH and the TRAINDIFF_ variables reach that one.",
                         *python);
   }

@@ -78,6 +78,7 @@ std::string one_name(const Recording& recording, const std::string& name, std::o
       any_step = true;
       any_detailed |= step->detailed;
       for (const Event& event : step->events) {
+        if (event.kind == Kind::alternative) continue;
         if (event.name == name || lookup_name(event) == name) {
           found += '\n' + event_details(event);
         } else {
@@ -106,7 +107,7 @@ std::optional<int64_t> chosen_step(const Arguments& arguments) {
   }
 }
 
-int run(const Arguments& arguments) {
+int run_show(const Arguments& arguments) {
   const std::optional<int64_t> step = chosen_step(arguments);
   const Recording recording = open_recording(arguments.given.at("RUN"));
   if (const auto name = arguments.value("--tensor")) {
@@ -135,7 +136,7 @@ Command show_command() {
   traindiff show ref
   traindiff show ref --step 0
   traindiff show ref --tensor lm_head.weight --step 3)",
-      .run = run,
+      .run = run_show,
   };
 }
 

@@ -68,7 +68,7 @@ bool has_only_norms(const StepPair& step) {
       for (const TensorPair& output : call.outputs) balance += output.gap.fit == Gap::Fit::grids ? -1 : 1;
     }
   }
-  const auto by_norm = [](const ParameterPair& pair) { return pair.weight.fit == Gap::Fit::norms; };
+  const auto by_norm = [](const ParameterPair& pair) { return pair.weight.fit == Gap::Fit::norms && !pair.fused; };
   return step.parallel() && !step.lacks_ranks() && (balance > 0 || std::ranges::any_of(step.parameters, by_norm));
 }
 
@@ -127,9 +127,12 @@ void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Join
   }
   tally_.add(step);
   places_.learn(step);
+  layouts_.learn(step);
+  port_.learn(step);
   only_norms_ |= has_only_norms(step);
   Inquiry inquiry(step, options_, ledger_);
   inquiry.earlier_forward_error = forward_error_;
+  inquiry.crosses_frameworks = port_.crosses();
   apply_rules(inquiry);
   // Weights that differ will move the outputs in time, even if rounding to 16 bits has hidden that so far.
   const double latent = std::min(inquiry.weight_error, kFloat32Unit);
@@ -209,6 +212,11 @@ std::optional<Finding> Comparison::why_inconclusive() const {
         "A stage of a pipeline is given a tensor that no other stage was seen to return, so it could not be placed.",
         "send each stage's output on as its module returns it, without splitting it between ranks.");
   }
+  if (layouts_.left_factor_open()) {
+    return reason(
+        "The gradients differ by a factor when backward ends, and no update shows whether the script takes it out.",
+        "record a step that ends with an update.");
+  }
   if (tally_.results == 0) return reason("No output, loss or gradient could be paired.", pair_them);
   if (paired_share_ < kFewestPaired)
     return reason(fmt::format("Only {:.0f}% of the parameters could be paired.", 100 * paired_share_), pair_them);
@@ -229,6 +237,8 @@ Report Comparison::finish() {
   optimizers_.finish(ledger_);
   ledger_.locate([&](const std::string& where, Side run) { return places_.at(where, run); });
   Report report{.findings = ledger_.findings(), .notes = ledger_.notes(), .coverage = coverage_};
+  layouts_.revise(report.findings);
+  for (Finding& finding : report.findings) port_.reword(finding);
   report.coverage.compared = tally_.compared;
   report.coverage.only_a = tally_.only_a;
   report.coverage.only_b = tally_.only_b;

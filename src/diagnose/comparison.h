@@ -11,6 +11,8 @@
 #include "diagnose/diff.h"
 #include "diagnose/ledger.h"
 #include "diagnose/optimizer/rule.h"
+#include "diagnose/ports/port.h"
+#include "diagnose/ranks/layout.h"
 #include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/tally.h"
@@ -19,7 +21,7 @@ namespace traindiff {
 
 class Comparison {
  public:
-  Comparison(const DiffOptions& options, const NameMap& map) : options_(options), map_(map) {}
+  Comparison(const DiffOptions& options, const NameMap& map) : options_(options), map_(map), port_(options) {}
 
   // `twin` is the same step of the run that gives the noise floor.
   void add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Joined> twin);
@@ -38,6 +40,8 @@ class Comparison {
   std::map<std::string, Names> names_;  // by the names of both runs' parameters
   bool map_checked_ = false;
 
+  ports::Port port_;
+  JobLayouts layouts_;
   Ledger ledger_;
   RankPlaces places_;
   RanksRule ranks_;

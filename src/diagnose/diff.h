@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "diagnose/report.h"
 #include "trace/recording.h"
@@ -14,6 +15,8 @@ struct DiffOptions {
   bool exact = false;                        // any other bit is a finding
   bool compare_attributes = true;            // modules' scalar attributes; off, only values are judged
   std::optional<Recording> noise;            // a harmless twin of `a`, whose distance from it is a measured floor
+  std::string command_a = "COMMAND_A";       // for a fix that is a command
+  std::string command_b = "COMMAND_B";
 };
 
 // `a` is the reference. Throws InputError.

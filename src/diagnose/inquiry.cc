@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "align/ranks/ranks.h"
+
 namespace traindiff {
 namespace {
 
@@ -24,6 +26,16 @@ Gap measure_direction(const Fingerprint& a, const Fingerprint& b, bool transpose
   const double factor = plain.fit == Gap::Fit::grids ? 1 + plain.scale : plain.norm_b / plain.norm_a;
   return plain.same_bits || !(factor > 0) || !std::isfinite(factor) ? plain
                                                                     : measure(a, b, transposed, factor_a, 1 / factor);
+}
+
+// A script that runs one backward pass, has its gradients reduced and updates nothing has computed them for themselves.
+bool is_result(const StepPair& step, const ParameterPair& pair) {
+  const auto is_final = [](const IndexedStep& run, const Parameter& parameter) {
+    return parameter.updated == nullptr && parameter.gradient()->terms == 1 && run.ranks->missing.empty() &&
+           std::cmp_less_equal(run.backward_passes, run.ranks->world_size) &&
+           std::ranges::all_of(run.ranks->passes, [](const ranks::Pass& pass) { return pass.stage <= 0; });
+  };
+  return is_final(step.a, *pair.a) && is_final(step.b, *pair.b);
 }
 
 }  // namespace
@@ -121,7 +133,7 @@ std::optional<Gap> Inquiry::untreated_gap(const ParameterPair& pair) const {
 
 Gap Inquiry::gradient_gap(const ParameterPair& pair, double factor) const {
   // With no optimizer to show it, nothing tells how the script scales the gradient before it uses it.
-  if (step.parallel() && (pair.a->applied == nullptr || pair.b->applied == nullptr)) {
+  if (step.parallel() && (pair.a->applied == nullptr || pair.b->applied == nullptr) && !is_result(step, pair)) {
     return against_floor(
         measure_direction(*pair.a->gradient(), *pair.b->gradient(), pair.transposed, 1 / step.a.loss_scale), pair);
   }

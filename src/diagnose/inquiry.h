@@ -25,6 +25,7 @@ struct Inquiry {
 
   // A fault has been found earlier in this step, so the values after it are its effects.
   bool faulted = false;
+  bool crosses_frameworks = false;
 
   std::set<std::string_view> idle;   // a's names of weights that differ, and that nothing in the step depends on
   double weight_error = 0;           // the worst of the others, each against the size of all weights of its module

@@ -9,7 +9,8 @@ namespace traindiff {
 namespace {
 
 constexpr std::string_view kReshaping =
-    " View UnsafeView ReshapeAlias T Transpose Permute Expand Clone Squeeze Unsqueeze Alias AsStrided CopySlices ";
+    " _FromTorchTensor _ToTorchTensor View UnsafeView ReshapeAlias T Transpose Permute Expand Clone Squeeze Unsqueeze "
+    "Alias AsStrided CopySlices ";
 
 // More than this is another implementation, and the list says nothing.
 constexpr size_t kMostListed = 6;
@@ -18,6 +19,7 @@ constexpr size_t kMostListed = 6;
 
 std::vector<std::string> operators_only_in(const Call& call, const Call& other) {
   std::vector<std::string> names;
+  if (other.operators.empty()) return names;
   std::istringstream words(call.operators);
   for (std::string name; words >> name;) {
     const std::string word = " " + name + " ";

@@ -23,12 +23,43 @@ bool enters_arithmetic(std::string_view key, const Value& value) {
          std::ranges::any_of(kParts, [&](std::string_view part) { return key.find(part) != std::string_view::npos; });
 }
 
-bool same(const Attributes& a, const std::string& key_a, const Attributes& b, const std::string& key_b) {
+bool same_setting(const Attributes& a, const std::string& key_a, const Attributes& b, const std::string& key_b) {
   const auto x = number(a, key_a);
   const auto y = number(b, key_b);
   if (!x || !y) return a.at(key_a) == b.at(key_b);
   // A setting that is computed, such as 1/sqrt(d), can be rounded in two ways.
   return *x == *y || std::abs(*x - *y) <= 1e-6 * std::abs(*x) || (std::isnan(*x) && std::isnan(*y));
+}
+
+// A size may be one number or a tuple, which is recorded as `stride.0` and `stride.1`.
+Attributes::const_iterator find_other_form(const Attributes& attributes, const std::string& key) {
+  const size_t dot = key.find('.');
+  return attributes.find(dot == std::string::npos ? key + ".0" : key.substr(0, dot));
+}
+
+double size_along(const Attributes& layer, std::string_view key, std::string_view axis, double usual) {
+  return number(layer, fmt::format("{}.{}", key, axis)).value_or(number(layer, key).value_or(usual));
+}
+
+// Whether "same" or "valid" pads as these numbers do.
+bool pads_alike(const Attributes& named, const Attributes& counted) {
+  const std::optional<std::string> mode = text(named, "padding");
+  if (!mode || text(counted, "padding")) return false;
+  return std::ranges::all_of(std::array{"0", "1"}, [&](std::string_view axis) {
+    const double padding = size_along(counted, "padding", axis, size_along(counted, "padding", "0", 0));
+    const auto size = [&](std::string_view key) {
+      return size_along(counted, key, axis, size_along(counted, key, "0", 1));
+    };
+    if (*mode == "valid") return padding == 0;
+    return (size("stride") == 1 || size("kernel_size") == 1) &&
+           2 * padding == size("dilation") * (size("kernel_size") - 1);
+  });
+}
+
+// Both count the same values where there is no padding.
+bool is_idle(const std::string& key, const Attributes& a, const Attributes& b) {
+  if (key.starts_with("padding") && !key.starts_with("padding_")) return pads_alike(a, b) || pads_alike(b, a);
+  return key == "count_include_pad" && size_along(a, "padding", "0", 0) == 0 && size_along(a, "padding", "1", 0) == 0;
 }
 
 }  // namespace
@@ -42,7 +73,8 @@ std::vector<SettingDifference> differing_settings(const Attributes& a, const Att
       other = std::ranges::find_if(
           b, [&](const auto& entry) { return is_epsilon(entry.first) && !a.contains(entry.first); });
     }
-    if (other == b.end() || same(a, key, b, other->first)) continue;
+    if (other == b.end()) other = find_other_form(b, key);
+    if (other == b.end() || same_setting(a, key, b, other->first) || is_idle(key, a, b)) continue;
     differences.push_back({key, other->first, value, other->second,
                            enters_arithmetic(key, value) && enters_arithmetic(key, other->second)});
   }

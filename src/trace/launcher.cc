@@ -18,8 +18,10 @@ namespace traindiff {
 namespace {
 
 // From the innermost launcher outwards: `srun torchrun` and `mpirun` in an allocation leave Slurm's variables set.
-constexpr std::array<std::pair<const char*, const char*>, 5> kRankAndSize = {{
+constexpr std::array<std::pair<const char*, const char*>, 7> kRankAndSize = {{
     {"RANK", "WORLD_SIZE"},
+    {"PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"},
+    {"RANK_ID", "MS_WORKER_NUM"},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
     {"PMI_RANK", "PMI_SIZE"},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
@@ -45,7 +47,8 @@ std::string hashed(std::string_view text) { return fmt::format("{:016x}", XXH64(
 // MASTER_ADDR is left out, since an address can be found again from its hash.
 std::string launch_hash() {
   std::string ids;
-  for (const char* name : {"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "OMPI_MCA_ess_base_jobid", "PMI_JOBID"}) {
+  for (const char* name :
+       {"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "OMPI_MCA_ess_base_jobid", "PMI_JOBID", "MS_SCHED_PORT"}) {
     if (const std::string_view id = variable(name); !id.empty() && id != "none") ids += fmt::format("{}={} ", name, id);
   }
   // The port comes last because it may change at a restart, and because scripts set it for themselves.

@@ -11,7 +11,7 @@ namespace traindiff::ranks {
 namespace {
 
 // Copies of one tensor differ by at most a cast to bfloat16; unrelated ones by about 1.4.
-constexpr double kSameContent = 0.02;
+constexpr double kSameWeights = 0.02;
 
 std::string pattern_of(std::string_view name) {
   std::string pattern(within_stage(name));
@@ -46,7 +46,7 @@ std::vector<const Inventory::Item*> Inventory::copies_of(const Fingerprint& weig
     const Fingerprint& other = item->second->weight;
     if (other.pieces > 1 || other.shape != weight.shape) continue;
     const Gap gap = measure(other, weight);
-    if (gap.fit == Gap::Fit::grids && gap.error < kSameContent) found.push_back(item->second);
+    if (gap.fit == Gap::Fit::grids && gap.error < kSameWeights) found.push_back(item->second);
   }
   return found;
 }

@@ -12,6 +12,10 @@
 namespace traindiff::ranks {
 namespace {
 
+Attributes listing(const std::string& operators) {
+  return operators.empty() ? Attributes() : Attributes{{"@operators", operators}};
+}
+
 // `find` gives a pass's fingerprint of the tensor, or null. First the peers are joined, then the sequence's parts.
 template <typename Find>
 std::optional<Fingerprint> join_stage(const std::vector<Peers>& stage, Find find) {
@@ -54,7 +58,7 @@ bool is_root(const Call& call) {
   return call.parent == nullptr && call.name == text(*call.attributes, "@model").value_or("");
 }
 
-const Fingerprint* find_slot(const std::vector<Slot>& slots, std::string_view name, ptrdiff_t earlier = 0) {
+const Fingerprint* slot_named(const std::vector<Slot>& slots, std::string_view name, ptrdiff_t earlier = 0) {
   for (const Slot& slot : slots) {
     if (slot.name == name && earlier-- == 0) return slot.tensor;
   }
@@ -162,7 +166,7 @@ void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) 
       for (const Slot& slot : call->*slots) {
         auto tensor = join_stage(stage, [&](const Pass& pass) {
           const auto other = calls[&pass].find(label);
-          return other == calls[&pass].end() ? nullptr : find_slot(other->second->*slots, slot.name);
+          return other == calls[&pass].end() ? nullptr : slot_named(other->second->*slots, slot.name);
         });
         if (tensor)
           events.emplace(
@@ -187,9 +191,8 @@ void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) 
       add(forward, Kind::output, &Call::outputs, id, name);
       add(backward, Kind::output_gradient, &Call::output_gradients, id, name);
       add(backward, Kind::input_gradient, &Call::input_gradients, id, name);
-      forward.emplace(
-          call->end,
-          Event{.kind = Kind::finish, .name = name, .call = id, .attributes = {{"@operators", call->operators}}});
+      forward.emplace(call->end,
+                      Event{.kind = Kind::finish, .name = name, .call = id, .attributes = listing(call->operators)});
       for (const Event* operation : alone ? call->operations : std::vector<const Event*>()) {
         forward.emplace(lead.rank->step.time_of(*operation), *operation)->second.call = id;
       }
@@ -202,8 +205,8 @@ void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) 
   const std::vector<Slot>& watches = lead.micro_batch->watches;
   for (auto watch = watches.begin(); watch != watches.end(); ++watch) {
     const ptrdiff_t earlier = std::ranges::count(watches.begin(), watch, watch->name, &Slot::name);
-    auto tensor =
-        join_stage(stage, [&](const Pass& pass) { return find_slot(pass.micro_batch->watches, watch->name, earlier); });
+    auto tensor = join_stage(
+        stage, [&](const Pass& pass) { return slot_named(pass.micro_batch->watches, watch->name, earlier); });
     if (tensor)
       forward.emplace(watch->time,
                       Event{.kind = Kind::watch, .name = std::string(watch->name), .tensor = std::move(tensor)});
@@ -239,7 +242,7 @@ void PassJoiner::add(uint32_t line) {
     add_calls(stages[stage], forward, backward[stage]);
     for (Event& event : forward | std::views::values) emit(std::move(event));
   }
-  if (root_ != 0) emit({.kind = Kind::finish, .call = root_, .attributes = {{"@operators", root_operators_}}});
+  if (root_ != 0) emit({.kind = Kind::finish, .call = root_, .attributes = listing(root_operators_)});
   for (const Stage& stage : stages) add_data(stage, Kind::target, first);
   for (const Stage& stage : std::views::reverse(stages)) add_losses(stage);
   for (Timed& events : std::views::reverse(backward)) {

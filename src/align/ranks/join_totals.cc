@@ -13,7 +13,7 @@ namespace traindiff::ranks {
 namespace {
 
 // Sums of squares in float32, taken in other parts.
-constexpr double kSameNorm = 1e-5;
+constexpr double kSameTotal = 1e-5;
 
 // Every optimizer's weights, but only the gradients as the last backward pass left them.
 std::vector<const Event*> parts_of(const Rank& rank, std::string_view name) {
@@ -83,7 +83,7 @@ void TotalJoiner::learn(const Ranks& ranks, const std::vector<Event>& out) {
   whole_outputs_ &=
       std::ranges::all_of(ranks.parameters, [](const Spread& spread) { return spread.pieces.size() == 1; });
   // A rank that has both slices and copies counts them alike, and then no sum of the totals is the job's.
-  norms_add_up_ = std::abs(norm(ranks, "weight") - std::sqrt(squares)) <= kSameNorm * std::sqrt(squares);
+  norms_add_up_ = std::abs(norm(ranks, "weight") - std::sqrt(squares)) <= kSameTotal * std::sqrt(squares);
 }
 
 void TotalJoiner::add(const Ranks& ranks, std::vector<Event>& out) {

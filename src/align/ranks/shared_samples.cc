@@ -25,13 +25,13 @@ std::map<uint32_t, const Fingerprint*> first_batches(const Step& step) {
   return batches;
 }
 
-int64_t sample_size(const std::map<uint32_t, const Fingerprint*>& batches) {
+int64_t elements_per_sample(const std::map<uint32_t, const Fingerprint*>& batches) {
   return batches.empty() ? 0
                          : element_count(batches.begin()->second->shape) / std::ssize(batches.begin()->second->samples);
 }
 
 // Says whether the tensor has those samples. Its norm is then only what the grid tells.
-bool select(Fingerprint& tensor, const Selection& selection) {
+bool select_shared(Fingerprint& tensor, const Selection& selection) {
   const auto axis = sample_axis(tensor.shape, selection.of);
   if (!axis || tensor.pieces > 1 || std::max(tensor.grid.samples, std::ssize(tensor.samples)) != selection.of)
     return false;
@@ -82,14 +82,14 @@ void keep_shared_samples(Step& step, bool is_whole, const Step& partial) {
     }
   }
   // Samples of another size may be parts of a sequence.
-  if (is_whole && !wanted.empty() && sample_size(own) == sample_size(others)) return;
+  if (is_whole && !wanted.empty() && elements_per_sample(own) == elements_per_sample(others)) return;
   std::vector<Event> kept;
   for (Event& event : step.events) {
     if (is_of_pass(event.kind)) {
       const Selection& selection = selections[event.micro_batch];
       if (selection.places.empty()) continue;
       const bool partly = event.tensor && event.kind != Kind::loss && std::ssize(selection.places) < selection.of;
-      if (partly && !select(*event.tensor, selection)) continue;
+      if (partly && !select_shared(*event.tensor, selection)) continue;
     }
     kept.push_back(std::move(event));
   }

@@ -13,7 +13,7 @@
 namespace traindiff {
 namespace {
 
-struct Case {
+struct PlaceCase {
   const Inquiry& inquiry;
   const PassPair& pass;
   const Place& place;
@@ -41,7 +41,7 @@ std::string observation(const Place& place, const Incoming& incoming) {
   return fmt::format("All earlier values {}. Then, after {}, {} {}.", before, code, tensor, difference);
 }
 
-bool mode(const Case& c) {
+bool mode(const PlaceCase& c) {
   if (c.maker() == nullptr || c.maker()->a->training() == c.maker()->b->training()) return false;
   const bool one_draws = (c.draw_a == nullptr) != (c.draw_b == nullptr);
   const bool has_statistics = std::ranges::any_of(
@@ -51,7 +51,7 @@ bool mode(const Case& c) {
   return true;
 }
 
-bool blame_first_setting(const Case& c, bool numeric_only) {
+bool blame_first_setting(const PlaceCase& c, bool numeric_only) {
   if (c.maker() == nullptr || !c.inquiry.options.compare_attributes) return false;
   std::vector<SettingDifference> differences = differing_settings(*c.maker()->a->attributes, *c.maker()->b->attributes);
   std::erase_if(differences,
@@ -61,11 +61,11 @@ bool blame_first_setting(const Case& c, bool numeric_only) {
   return true;
 }
 
-bool numeric_setting(const Case& c) { return blame_first_setting(c, true); }
+bool numeric_setting(const PlaceCase& c) { return blame_first_setting(c, true); }
 
-bool other_setting(const Case& c) { return blame_first_setting(c, false); }
+bool other_setting(const PlaceCase& c) { return blame_first_setting(c, false); }
 
-bool random_stream(const Case& c) {
+bool random_stream(const PlaceCase& c) {
   const StepPair& step = c.inquiry.step;
   const Event* draw_a = c.draw_a;
   const Event* draw_b = c.draw_b;
@@ -87,7 +87,7 @@ bool random_stream(const Case& c) {
   return true;
 }
 
-bool one_sided_draw(const Case& c) {
+bool one_sided_draw(const PlaceCase& c) {
   if ((c.draw_a == nullptr) == (c.draw_b == nullptr)) return false;
   const bool in_b = c.draw_b != nullptr;
   c.finding.summary += fmt::format(" That code draws random numbers only in {}.", letter(in_b));
@@ -97,7 +97,7 @@ bool one_sided_draw(const Case& c) {
   return true;
 }
 
-bool other_modules(const Case& c) {
+bool other_modules(const PlaceCase& c) {
   if (c.maker() != nullptr && c.maker()->opaque()) return false;
   const auto first = [&](bool in_b) {
     const std::vector<const Call*> calls = unpaired_before(c.pass, c.place, in_b);
@@ -126,7 +126,7 @@ bool other_modules(const Case& c) {
 }
 
 // In b the call is given the output of one that a runs only later.
-bool other_order(const Case& c) {
+bool other_order(const PlaceCase& c) {
   if (c.place.is_output || c.place.call == nullptr) return false;
   const CallPair& own = *c.place.call;
   const auto feeds = [&](const CallPair& other) {
@@ -148,7 +148,7 @@ bool other_order(const Case& c) {
 }
 
 // Each rank that shares a layer has a term of its output, and what follows needs their sum.
-bool unsummed_terms(const Case& c) {
+bool unsummed_terms(const PlaceCase& c) {
   if (c.place.tensors->b.front().pieces == 1 || c.gap().fit != Gap::Fit::grids) return false;
   c.finding.summary +=
       " Each of the ranks that share the layer has another value there, and their sum is what differs.";
@@ -158,12 +158,12 @@ bool unsummed_terms(const Case& c) {
   return true;
 }
 
-bool other_class(const Case& c) {
+bool other_class(const PlaceCase& c) {
   // A layer that is spread over ranks is of another class anyway.
   if (c.maker() == nullptr || !c.maker()->is_leaf() || c.place.tensors->b.front().pieces > 1) return false;
   const std::string a = c.maker()->a->class_name();
   const std::string b = c.maker()->b->class_name();
-  if (a == b) return false;
+  if (c.maker()->a->common_class() == c.maker()->b->common_class()) return false;
   c.finding.summary += fmt::format(" In b it is a {}.", b);
   c.finding.evidence.insert({{"a", a}, {"b", b}});
   c.finding.fix = fmt::format("use {} in b, or make {} compute the same.", a, b);
@@ -171,7 +171,7 @@ bool other_class(const Case& c) {
 }
 
 // A state or a mask that only one run passes is the caller's doing.
-bool other_arguments(const Case& c) {
+bool other_arguments(const PlaceCase& c) {
   if (!c.place.is_leaf_output() || c.maker()->a->inputs.size() == c.maker()->b->inputs.size()) return false;
   const bool in_b = c.maker()->b->inputs.size() > c.maker()->a->inputs.size();
   const std::vector<Slot>& more = (in_b ? c.maker()->b : c.maker()->a)->inputs;
@@ -189,7 +189,7 @@ bool other_arguments(const Case& c) {
   return true;
 }
 
-bool split_statistics(const Case& c) {
+bool split_statistics(const PlaceCase& c) {
   if (!c.pass.joined() || c.maker() == nullptr || c.maker()->a->class_name().find("BatchNorm") == std::string::npos)
     return false;
   c.finding.summary += fmt::format(" It normalises over each micro-batch, of which a has {} and b has {}.",
@@ -200,13 +200,14 @@ bool split_statistics(const Case& c) {
   return true;
 }
 
-bool hidden_precision(const Case& c) {
+bool hidden_precision(const PlaceCase& c) {
   const bool rounding_sized =
       c.gap().error > kFloat16Unit / 16 && c.gap().error < 8 * kBfloat16Unit && !is_pure_factor(c.gap(), c.incoming);
   if (c.maker() == nullptr || c.incoming.low_precision() || !(rounding_sized || c.gap().nonfinite_differs))
     return false;
   const bool casts_b = casts(*c.maker()->b);
-  if (casts(*c.maker()->a) == casts_b) return false;
+  if (casts(*c.maker()->a) == casts_b || c.maker()->a->operators.empty() || c.maker()->b->operators.empty())
+    return false;
   c.finding.cause = "precision.dtype";
   c.finding.summary += fmt::format(
       " That is the size of 16-bit rounding, and only in {} does the code cast to another type.", letter(casts_b));
@@ -250,13 +251,13 @@ std::pair<Finding, std::string> explain_place(const Inquiry& inquiry, const Pass
     finding.evidence = {
         {"error", tensors.gap.error}, {"incoming", incoming.error}, {"tolerance", tolerance(incoming, tensors.gap)}};
   }
-  const Case c{inquiry,
-               pass,
-               place,
-               incoming,
-               draw_between(inquiry.step.a, place.since_a, tensors.time),
-               draw_between(inquiry.step.b, place.since_b, tensors.time_b),
-               finding};
+  const PlaceCase c{inquiry,
+                    pass,
+                    place,
+                    incoming,
+                    draw_between(inquiry.step.a, place.since_a, tensors.time),
+                    draw_between(inquiry.step.b, place.since_b, tensors.time_b),
+                    finding};
   const auto explanations = {other_order,     mode,          numeric_setting, other_modules,    other_class,
                              other_arguments, random_stream, one_sided_draw,  split_statistics, hidden_precision,
                              unsummed_terms,  other_setting};

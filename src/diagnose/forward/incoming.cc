@@ -63,9 +63,13 @@ Incoming ForwardErrors::of_weights(const CallPair& call, const Gap& output) cons
   const auto found = weights_.find(call.a->name);
   if (found == weights_.end()) return incoming;
   for (const ParameterPair* pair : found->second) {
+    // Running statistics take no part in training.
+    if (call.a->training() && call.b->training() && call.a->common_class().starts_with("batchnorm") &&
+        pair->a->key().starts_with("running_"))
+      continue;
     Gap gap = weight_gap(*pair);
     // What is added counts by the size of the sum. A bias that starts at zero is otherwise all error.
-    if (is_added(pair->a->name) && output.rms() > gap.rms()) gap.error *= gap.rms() / output.rms();
+    if (is_added(pair->a->key()) && output.rms() > gap.rms()) gap.error *= gap.rms() / output.rms();
     // A drift in the weights can lie along the output as well as across it.
     gap.scale = gap.error / 3;
     incoming.add(gap);

@@ -19,7 +19,7 @@ constexpr double kSameState = 0.01;
 // Weights this close come from one checkpoint, even after some steps in 16 bits.
 constexpr double kSameWeights = 0.05;
 // In units of the noise: below it the update is the same with either state.
-constexpr double kLeastEffect = 0.5;
+constexpr double kLeastStateEffect = 0.5;
 
 struct Break {
   enum class Sort : uint8_t { lost, count, values } sort;
@@ -97,7 +97,7 @@ void suspect_break(const StepPair& step, const ParameterPair& pair, bool in_b, c
     const Probes actual = replay(*formula, *update, found);
     const Probes wanted = replay(*formula, *update, proper);
     effect = in_b ? effect_between(wanted, actual, update->noise) : effect_between(actual, wanted, update->noise);
-    if (effect.size < kLeastEffect) return;
+    if (effect.size < kLeastStateEffect) return;
   } else if (pair.updated && pair.updated->same_bits && (!formula || formula->lr != 0)) {
     return;
   }

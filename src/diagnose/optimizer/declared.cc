@@ -11,10 +11,31 @@ struct Class {
   std::string_view name;
   Family family;
   bool decoupled = false;
+  bool Formula::* quirk = nullptr;  // a flag that is not as in PyTorch's class of that family
+  double initial_squares = 0;
 };
 constexpr std::array kClasses{
-    Class{"SGD", Family::descent},   Class{"Adam", Family::adam},       Class{"AdamW", Family::adam, true},
-    Class{"Adamax", Family::adamax}, Class{"Adagrad", Family::adagrad}, Class{"RMSprop", Family::rmsprop},
+    Class{"mindspore.nn.SGD", Family::descent},
+    Class{"mindspore.nn.Momentum", Family::descent},
+    Class{"mindspore.nn.Adam", Family::adam, false, &Formula::eps_before_correction},
+    Class{"mindspore.nn.AdamWeightDecay", Family::adam, true, &Formula::bias_correction},
+    Class{"mindspore.nn.RMSProp", Family::rmsprop, false, &Formula::eps_inside_root, 1},
+    Class{"mindspore.experimental.optim.SGD", Family::descent},
+    Class{"mindspore.experimental.optim.Adam", Family::adam, false, &Formula::eps_before_correction},
+    Class{"mindspore.experimental.optim.AdamW", Family::adam, true},
+    Class{"mindspore.experimental.optim.RMSprop", Family::rmsprop},
+    Class{"paddle.optimizer.SGD", Family::descent},
+    Class{"paddle.optimizer.Momentum", Family::descent},
+    Class{"paddle.optimizer.Adam", Family::adam},
+    Class{"paddle.optimizer.AdamW", Family::adam, true},
+    Class{"paddle.optimizer.Adagrad", Family::adagrad},
+    Class{"paddle.optimizer.RMSProp", Family::rmsprop, false, &Formula::eps_inside_root},
+    Class{"SGD", Family::descent},
+    Class{"Adam", Family::adam},
+    Class{"AdamW", Family::adam, true},
+    Class{"Adamax", Family::adamax},
+    Class{"Adagrad", Family::adagrad},
+    Class{"RMSprop", Family::rmsprop},
 };
 
 struct Key {
@@ -104,6 +125,8 @@ std::optional<Formula> declared_formula(const Event& group) {
   if (known == kClasses.end() || !number(group.attributes, "lr")) return std::nullopt;
   Formula formula = suggested_formula(known->family, group.attributes);
   formula.decoupled |= known->decoupled;
+  if (known->quirk != nullptr) formula.*known->quirk = !(formula.*known->quirk);
+  if (known->initial_squares != 0) formula.initial_squares = known->initial_squares;
   return formula;
 }
 

@@ -24,16 +24,16 @@ constexpr int kFewestProbes = 8;
 constexpr int kMostFailures = 3;
 // Fitted settings closer than this, or with a smaller effect in units of the noise, may differ by the fit's error.
 constexpr double kSameFitted = 0.01;
-constexpr double kLeastEffect = 10;
+constexpr double kLeastFittedEffect = 10;
 
 using Courses = std::array<std::optional<Course>, 2>;
 
 // One step's suspicions.
-struct Case {
+struct StepCase {
   Suspicions suspicions;
   std::set<std::string> need_proof;  // causes that are faults only if the weights part as foreseen
 };
-using Cases = std::map<int64_t, Case>;
+using StepCases = std::map<int64_t, StepCase>;
 
 bool informative(const Window::Run& run) {
   const auto moving = [](const Update& update) {
@@ -98,7 +98,7 @@ void add_fit_quality(const Window& window, const Courses& courses, Finding& find
   finding.evidence["misfit"] = worst;
 }
 
-void compare_courses(const Window& window, const Courses& courses, Cases& cases) {
+void compare_courses(const Window& window, const Courses& courses, StepCases& cases) {
   const auto& [run_a, run_b] = window.runs;
   std::vector<Moments> moments_a = run_a.history.front().moments;
   std::vector<Moments> moments_b = run_b.history.front().moments;
@@ -108,11 +108,11 @@ void compare_courses(const Window& window, const Courses& courses, Cases& cases)
     const Account a{courses[0]->at(i), run_a.history[i], moments_a, update_name(run_a)};
     const Account b{courses[1]->at(i), run_b.history[i], moments_b, update_name(run_b)};
     std::vector<Difference> list = differences(a, b, kSameFitted);
-    std::erase_if(list, [](const Difference& difference) { return difference.effect.size < kLeastEffect; });
+    std::erase_if(list, [](const Difference& difference) { return difference.effect.size < kLeastFittedEffect; });
     for (const Difference& difference : list) {
       Finding finding = update_finding(difference.cause(), window.steps[i], window.parameter);
       describe(list, a, b, finding);
-      Case& next = cases[window.steps[i]];
+      StepCase& next = cases[window.steps[i]];
       if (finding.cause == "optim.lr") {
         rates.explain(finding);
         // Clipping by hand looks like a rate that changes at every step, and it follows the gradients.
@@ -127,7 +127,7 @@ void compare_courses(const Window& window, const Courses& courses, Cases& cases)
 }
 
 // One run follows `course`, and the other, b if `in_b`, nothing that is known.
-void suspect_unknown(const Window& window, const Course& course, bool in_b, Cases& cases) {
+void suspect_unknown(const Window& window, const Course& course, bool in_b, StepCases& cases) {
   const Window::Run& run = window.runs[in_b ? 1 : 0];
   std::vector<Moments> moments = run.history.front().moments;
   for (size_t i = 0; i < window.steps.size(); ++i) {
@@ -135,13 +135,13 @@ void suspect_unknown(const Window& window, const Course& course, bool in_b, Case
     const Probes known = replay(course.at(i), update, moments);
     Effect effect =
         in_b ? effect_between(known, update.after, update.noise) : effect_between(update.after, known, update.noise);
-    if (effect.size < kLeastEffect) continue;
+    if (effect.size < kLeastFittedEffect) continue;
     Finding finding = update_finding("optim.rule", window.steps[i], window.parameter);
     finding.summary = fmt::format("{}'s update is {}. {}'s {} is not, and no known formula fits it.", letter(!in_b),
                                   formula_text(course.at(i)), letter(in_b), update_name(run));
     finding.evidence = {{"a", update_name(window.runs[0])}, {"b", update_name(window.runs[1])}};
     finding.fix = "use the same optimizer in both runs, or compare the two formulas term by term.";
-    Case& next = cases[window.steps[i]];
+    StepCase& next = cases[window.steps[i]];
     // Two optimizers' names are evidence enough; a loop may do anything to the gradients first.
     const Window::Run& other = window.runs[in_b ? 0 : 1];
     if (!run.group || !other.declared || !other.group || update_name(run) == update_name(other) ||
@@ -153,7 +153,7 @@ void suspect_unknown(const Window& window, const Course& course, bool in_b, Case
   }
 }
 
-bool suspect_frozen(const Window& window, Cases& cases) {
+bool suspect_frozen(const Window& window, StepCases& cases) {
   const bool in_b = never_moves(window.runs[1]);
   if (in_b == never_moves(window.runs[0])) return false;
   const Window::Run& run = window.runs[in_b ? 1 : 0];
@@ -212,7 +212,7 @@ void EffectiveRules::close_all() { closed_ |= !windows_.empty(); }
 
 std::vector<Finding> EffectiveRules::findings() const {
   Search search;
-  Cases cases;
+  StepCases cases;
   for (const Window& window : windows_) {
     const auto& [a, b] = window.runs;
     if (window.same_bits || (a.declared && b.declared) || !informative(a) || !informative(b)) continue;

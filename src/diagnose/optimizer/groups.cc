@@ -47,7 +47,8 @@ std::vector<std::string> differing_keys(const Event& a, const Event& b) {
 }
 
 // If so, groups that seem to differ may only have been matched wrongly.
-bool same_values(const std::vector<const Event*>& a, const std::vector<const Event*>& b, const std::string& key) {
+bool same_in_some_order(const std::vector<const Event*>& a, const std::vector<const Event*>& b,
+                        const std::string& key) {
   return std::ranges::is_permutation(a, b, [&](const Event* x, const Event* y) {
     return !differ(number(x->attributes, key).value_or(0), number(y->attributes, key).value_or(0));
   });
@@ -110,7 +111,7 @@ void Groups::judge(const StepPair& step, Suspicions& suspicions) {
     link.rates.add(rate_a, rate_b, rebuilt_run(step));
     for (const std::string& key : differing_keys(*a, *b)) {
       if (!cause_of(key) || (key == "lr" && !link.rates.differ(rate_a, rate_b))) continue;
-      if (!step.detailed() && link.alternating && same_values(groups_a, groups_b, key)) continue;
+      if (!step.detailed() && link.alternating && same_in_some_order(groups_a, groups_b, key)) continue;
       if (!link.differing.insert(key).second || step.detailed()) continue;
       Finding finding = setting_finding(*a, *b, key, step.index, link.parameter);
       finding.count = 0;

@@ -15,7 +15,7 @@ namespace {
 using ranks::Holder;
 
 // A gradient this much smaller than the model's typical one is what is left of cancelling terms.
-constexpr double kSmallGradient = 0.01;
+constexpr double kCancelledGradient = 0.01;
 
 // A sum that the framework knows to be pending is reduced inside the optimizer.
 const Fingerprint* final_gradient(const Parameter& parameter) {
@@ -65,7 +65,7 @@ std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical)
     for (const Holder& holder : holders) {
       const Gap gap = measure(first, *holder.parameter->applied_gradient());
       const Incoming rounding{.gain = kBackwardGain};
-      const double share = std::min(1.0, gap.rms() / (kSmallGradient * typical));
+      const double share = std::min(1.0, gap.rms() / (kCancelledGradient * typical));
       if (!(gap.error * share > tolerance(rounding, gap))) continue;
       if (!found) {
         found = {.cause = "grad.unsynced",

@@ -14,24 +14,24 @@
 namespace traindiff {
 namespace {
 
-struct Place {
+struct GradientPlace {
   TensorPair tensors;
   const CallPair* call = nullptr;
   bool of_input = false;
 };
 
-std::vector<Place> places_of(const PassPair& pass, double factor, bool parallel) {
-  std::vector<Place> places;
+std::vector<GradientPlace> places_of(const PassPair& pass, double factor, bool parallel) {
+  std::vector<GradientPlace> places;
   for (const CallPair& call : pass.calls) {
     for (const TensorPair& gradient : call.output_gradients) places.push_back({gradient, &call, false});
     for (const TensorPair& gradient : call.input_gradients) places.push_back({gradient, &call, true});
   }
-  std::erase_if(places, [&](const Place& place) {
+  std::erase_if(places, [&](const GradientPlace& place) {
     const Gap& gap = place.tensors.gap;
     return !(parallel ? gap.measured() : gap.fit == Gap::Fit::grids) || place.tensors.a.front().shape.empty();
   });
-  std::ranges::stable_sort(places, {}, [](const Place& place) { return place.tensors.time; });
-  for (Place& place : places) {
+  std::ranges::stable_sort(places, {}, [](const GradientPlace& place) { return place.tensors.time; });
+  for (GradientPlace& place : places) {
     if (factor == 1) break;
     place.tensors.b.factor /= factor;
     const Gap before = place.tensors.gap;
@@ -53,11 +53,19 @@ bool can_flip(const Inquiry& inquiry) {
              std::ranges::any_of(micro_batch.calls, [](const Call* call) { return has_kink(call->operators); });
     });
   };
-  return (inquiry.forward.error > 0 || !inquiry.resolution) && (kinked(inquiry.step.a) || kinked(inquiry.step.b));
+  // Only PyTorch shows its operators.
+  const auto unknown = [](const IndexedStep& step) {
+    return std::ranges::any_of(step.micro_batches, [](const MicroBatch& micro_batch) {
+      return micro_batch.trains && !micro_batch.calls.empty() && micro_batch.calls.front()->operators.empty();
+    });
+  };
+  const StepPair& step = inquiry.step;
+  return (inquiry.forward.error > 0 || !inquiry.resolution) &&
+         (kinked(step.a) || kinked(step.b) || (unknown(step.a) && unknown(step.b)));
 }
 
 // The call whose own code uses an output: the first above it that does not merely return it.
-const Call* consumer(const Place& place) {
+const Call* consumer(const GradientPlace& place) {
   const auto output = std::ranges::find(place.call->a->outputs, place.tensors.slot, &Slot::name);
   const Call* call = place.call->a->parent;
   if (output == place.call->a->outputs.end()) return call;
@@ -79,7 +87,7 @@ const CallPair* cut_before(const PassPair& pass, size_t time) {
   return found;
 }
 
-void report(Inquiry& inquiry, const PassPair& pass, const Place& place, const Incoming& incoming) {
+void report(Inquiry& inquiry, const PassPair& pass, const GradientPlace& place, const Incoming& incoming) {
   const Gap& gap = place.tensors.gap;
   const std::string difference = difference_text(place.tensors, is_pure_factor(gap, incoming));
   const std::string before = incoming.error == 0 ? "identical" : fmt::format("equal to {}", rough(incoming.error));
@@ -107,11 +115,11 @@ void report(Inquiry& inquiry, const PassPair& pass, const Place& place, const In
   inquiry.report(finding, maker != nullptr ? maker->class_name() : "");
 }
 
-bool in_terms(const Place& place) {
+bool in_terms(const GradientPlace& place) {
   return place.tensors.gap.fit == Gap::Fit::grids && place.tensors.b.front().pieces > place.tensors.a.front().pieces;
 }
 
-void report_unsummed(Inquiry& inquiry, const Place& first, const Place& place) {
+void report_unsummed(Inquiry& inquiry, const GradientPlace& first, const GradientPlace& place) {
   const Call& call = *first.call->a;
   Finding finding = inquiry.finding("model.backward", Phase::backward,
                                     call.is_leaf() && call.parent != nullptr ? call.parent->name : call.name);
@@ -124,7 +132,7 @@ void report_unsummed(Inquiry& inquiry, const Place& first, const Place& place) {
   inquiry.report(finding, "unsummed");
 }
 
-void report_underflow(Inquiry& inquiry, const Place& place) {
+void report_underflow(Inquiry& inquiry, const GradientPlace& place) {
   const StepPair& step = inquiry.step;
   const bool in_b = step.b.loss_scale < step.a.loss_scale;
   Finding finding = inquiry.finding("amp.scale", Phase::backward, place.call->a->name);
@@ -143,9 +151,10 @@ void judge_activations(Inquiry& inquiry, const PassPair& pass, bool flips) {
   // A shared weight's error reaches gradients that it did not reach in the forward pass.
   worst.add(Incoming{.error = inquiry.weight_error});
   bool first = true;
-  std::optional<Place> unsummed;  // from which on each rank has had only a term of the gradient
-  for (const Place& place : places_of(pass, factor == inquiry.pass_factors.end() ? inquiry.loss_factor : factor->second,
-                                      inquiry.step.parallel())) {
+  std::optional<GradientPlace> unsummed;  // from which on each rank has had only a term of the gradient
+  for (const GradientPlace& place :
+       places_of(pass, factor == inquiry.pass_factors.end() ? inquiry.loss_factor : factor->second,
+                 inquiry.step.parallel())) {
     const Gap& gap = place.tensors.gap;
     const bool opaque =
         (place.of_input && place.call->opaque()) || pass.only_a.size() + pass.only_b.size() > pass.calls.size() / 4;
@@ -167,7 +176,7 @@ void judge_activations(Inquiry& inquiry, const PassPair& pass, bool flips) {
     if (!faulty || allowed) {
       worst.add(gap);
       if (gap.fit != Gap::Fit::grids) continue;
-      unsummed = in_terms(place) ? unsummed.value_or(place) : std::optional<Place>();
+      unsummed = in_terms(place) ? unsummed.value_or(place) : std::optional<GradientPlace>();
     } else if (!inquiry.leaves_no_mark(gap.nonfinite_differs ? 1 : gap.error)) {
       if (unsummed && in_terms(place)) {
         report_unsummed(inquiry, *unsummed, place);
@@ -217,7 +226,8 @@ void judge_parameters(Inquiry& inquiry, bool flips) {
     const CallPair* host = inquiry.host(name);
     const bool seen = fault.incoming.gain == kBackwardGain;
     // A hand-written backward that is off by a factor is the module's fault, and not a scaling of the gradient.
-    const bool hand_written = seen && host->a->operators != host->b->operators;
+    const bool hand_written =
+        seen && !host->a->operators.empty() && !host->b->operators.empty() && host->a->operators != host->b->operators;
     const bool factor = is_pure_factor(whole, fault.incoming) && inquiry.loss_factor == 1;
     Finding finding = inquiry.finding("model.backward", Phase::backward, owner_of(name));
     finding.evidence = {{"error", fault.gap.error},

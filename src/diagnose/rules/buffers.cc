@@ -8,6 +8,20 @@
 #include "diagnose/wording.h"
 
 namespace traindiff {
+namespace {
+
+// PaddlePaddle's running variance takes each batch's over n values, and the other frameworks' over n - 1.
+bool is_biased_variance(const ParameterPair& pair, const CallPair* call, double error) {
+  const auto of_paddle = [](const Parameter& buffer) {
+    return buffer.name.substr(buffer.name.rfind('.') + 1) == "_variance";
+  };
+  if (of_paddle(*pair.a) == of_paddle(*pair.b)) return false;
+  if (call == nullptr || !call->is_leaf() || call->inputs.empty()) return error < 0.5;
+  const double values = static_cast<double>(call->inputs.front().gap.count) / static_cast<double>(pair.weight.count);
+  return error < 2 / values;
+}
+
+}  // namespace
 
 void judge_buffers(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
@@ -21,8 +35,9 @@ void judge_buffers(Inquiry& inquiry) {
     Gap gap = *pair.updated;
     const CallPair* call = inquiry.host(pair.a->name);
     // The mean of centred values is what is left after they cancel.
-    const double input =
-        call == nullptr || call->inputs.empty() || !pair.a->name.ends_with("mean") ? 0 : call->inputs.front().gap.rms();
+    const double input = call == nullptr || call->inputs.empty() || !pair.a->key().ends_with("mean")
+                             ? 0
+                             : call->inputs.front().gap.rms();
     if (gap.rms() < input / 100) gap.error *= gap.rms() / (input / 100);
     gap.freedom = 0;
     Incoming incoming = inquiry.forward;
@@ -33,6 +48,12 @@ void judge_buffers(Inquiry& inquiry) {
     finding.summary = fmt::format("The forward pass agrees, but leaves the buffer {} different by {}.", pair.a->name,
                                   rough(gap.error));
     finding.evidence = {{"error", gap.error}, {"tolerance", tolerance(incoming, gap)}};
+    if (is_biased_variance(pair, call, gap.error)) {
+      finding.summary +=
+          " PaddlePaddle keeps the biased variance, and no setting changes that. Only evaluation uses it.";
+      inquiry.ledger.note(finding, "biased");
+      continue;
+    }
     finding.fix = "compare how the module updates it, and how many forward passes in training mode each step makes.";
     const bool own = call != nullptr && call->a->name == owner_of(pair.a->name);
     const auto settings =

@@ -89,9 +89,9 @@ bool is_power_of_two(double value) {
   return std::abs(exponent - std::round(exponent)) < 1e-3;
 }
 
-class Case {
+class LossCase {
  public:
-  Case(Inquiry& inquiry, const PassPair& pass, const Loss& a, const Loss& b)
+  LossCase(Inquiry& inquiry, const PassPair& pass, const Loss& a, const Loss& b)
       : inquiry_(inquiry),
         pass_(pass),
         a_(a),
@@ -330,7 +330,7 @@ void judge_loss(Inquiry& inquiry) {
     if (inquiry.faulted || !pass.trains()) continue;
     const auto a = loss_of(in_step ? pass.a : all_a, step.a.loss_scale);
     const auto b = loss_of(in_step ? pass.b : all_b, step.b.loss_scale);
-    if (a && b) Case(inquiry, pass, *a, *b).judge();
+    if (a && b) LossCase(inquiry, pass, *a, *b).judge();
   }
 }
 

@@ -14,14 +14,21 @@ namespace {
 constexpr double kSharp = 1e-3;
 
 bool outputs_differ(const CallPair& call) {
-  return std::ranges::any_of(call.outputs,
-                             [](const TensorPair& output) { return output.gap.measured() && !output.gap.same_bits; });
+  return std::ranges::any_of(call.outputs, [](const TensorPair& output) {
+    return output.gap.fit != Gap::Fit::unrelated && !output.gap.same_bits;
+  });
 }
 
 bool mode_matters(const Inquiry& inquiry, const CallPair& call) {
   const bool draws_a = draw_between(inquiry.step.a, call.a->begin, call.a->end) != nullptr;
   const bool draws_b = draw_between(inquiry.step.b, call.b->begin, call.b->end) != nullptr;
   return call.is_leaf() && (draws_a != draws_b || number(*call.a->attributes, "track_running_stats").value_or(0) != 0);
+}
+
+// Of a convolution or a pooling.
+bool moves_window(std::string_view key) {
+  key = key.substr(0, key.find('.'));
+  return key == "padding" || key == "stride" || key == "dilation" || key == "count_include_pad";
 }
 
 bool only_trains(std::string_view key) {
@@ -46,7 +53,8 @@ void SettingsRule::judge(Inquiry& inquiry) {
       if (!inquiry.options.compare_attributes) continue;
       const std::string class_name = call.a->class_name();
       for (const SettingDifference& difference : differing_settings(*call.a->attributes, *call.b->attributes)) {
-        if (!difference.numeric || (only_trains(difference.key_a) && !call.a->training())) continue;
+        const bool shapes = call.is_leaf() && inquiry.faulted && moves_window(difference.key_a);
+        if (!(difference.numeric || shapes) || (only_trains(difference.key_a) && !call.a->training())) continue;
         const std::string key = fmt::format("{} {} {} {}", call.a->name, difference.key_a, to_string(difference.a),
                                             to_string(difference.b));
         finding.summary = fmt::format("{} has another setting:", module_text(*call.a));
@@ -61,7 +69,7 @@ void SettingsRule::judge(Inquiry& inquiry) {
           inquiry.faulted = true;
         }
       }
-      if (call.is_leaf() && class_name != call.b->class_name() && inquiry.forward.low_precision() &&
+      if (call.is_leaf() && call.a->common_class() != call.b->common_class() && inquiry.forward.low_precision() &&
           outputs_differ(call) && !inquiry.faulted) {
         finding.summary =
             fmt::format("{} is a {} in b. In 16 bits a small difference between the two can't be told from rounding.",

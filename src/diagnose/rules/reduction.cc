@@ -14,7 +14,7 @@
 namespace traindiff {
 namespace {
 
-constexpr double kNormError = 1e-3;
+constexpr double kReducedNormError = 1e-3;
 // A run may leave a few parameters out of those that it clips.
 constexpr double kLeastHidden = 0.1;
 // Ranks that clip before they reduce only weigh their shares otherwise. One that is left out changes far more.
@@ -37,8 +37,8 @@ Norms norms_of(const StepPair& step, bool is_b) {
     const Fingerprint* untreated = (is_b ? pair.b : pair.a)->untreated;
     // The norm of a sum of terms is only estimated, but its grid shows well how it stands to the other run's.
     const Gap& gap = *pair.applied;
-    const bool estimated =
-        gap.fit == Gap::Fit::grids && gap.rest < kNormError && (is_b ? pair.b : pair.a)->applied_gradient()->terms > 1;
+    const bool estimated = gap.fit == Gap::Fit::grids && gap.rest < kReducedNormError &&
+                           (is_b ? pair.b : pair.a)->applied_gradient()->terms > 1;
     const double own = is_b ? gap.norm_b : gap.norm_a;
     norms.used = std::hypot(norms.used, !estimated ? own
                                         : is_b     ? gap.norm_a * (1 + gap.scale)
@@ -62,15 +62,15 @@ bool is_factor(const GradientFault& fault) {
   return is_pure_factor(against_smaller, fault.incoming) || against_smaller.rest < gap.error / kBackwardGain;
 }
 
-class Case {
+class ReductionCase {
  public:
-  Case(Inquiry& inquiry, const std::vector<GradientFault>& faults)
+  ReductionCase(Inquiry& inquiry, const std::vector<GradientFault>& faults)
       : inquiry_(inquiry),
         step_(inquiry.step),
         faults_(faults),
         a_(norms_of(step_, false)),
         b_(norms_of(step_, true)),
-        slack_(kNormError + (4 * std::max(inquiry.backward.unit, a_.unit)) + inquiry.backward.error) {}
+        slack_(kReducedNormError + (4 * std::max(inquiry.backward.unit, a_.unit)) + inquiry.backward.error) {}
 
   // The optimizers get the same, but only because both runs are above the threshold.
   void judge_hidden_factor() {
@@ -111,6 +111,32 @@ class Case {
     inquiry_.report(std::move(finding));
   }
 
+  // A reduction in 16 bits leaves gradients that 16 bits can hold, times the ranks' count at most.
+  bool explain_precision(const std::vector<const ParameterPair*>& turned, double worst) {
+    const auto is_short = [](const Fingerprint* gradient) {
+      return std::ranges::all_of(gradient->probes, [](double value) {
+        int exponent = 0;
+        const double digits = std::frexp(value, &exponent) / kFloat16Unit;
+        return digits == std::round(digits);
+      });
+    };
+    const auto all_short = [&](const Parameter* ParameterPair::* run) {
+      return std::ranges::all_of(turned, [&](const ParameterPair* pair) { return is_short((pair->*run)->gradient()); });
+    };
+    const bool in_b = all_short(&ParameterPair::b);
+    if (worst > kForwardGain * kBfloat16Unit || in_b == all_short(&ParameterPair::a)) return false;
+    Finding finding = inquiry_.finding("precision.dtype", Phase::backward);
+    finding.run = side(in_b);
+    finding.summary =
+        fmt::format("Each rank's backward pass agrees. The reduced gradients differ by {}, and {}'s have only 16 bits.",
+                    rough(worst), letter(in_b));
+    finding.evidence = {{"error", worst}};
+    finding.fix =
+        "reduce the gradients in one type in both runs: check reduce_dtype, and any hook that compresses them.";
+    report(finding, turned);
+    return true;
+  }
+
   bool explain_directions(const std::vector<const ParameterPair*>& turned) {
     const auto agreed = [&](const GradientFault& fault) {
       const std::optional<Gap> gap = inquiry_.untreated_gap(*fault.pair);
@@ -118,6 +144,7 @@ class Case {
     };
     const double worst =
         std::ranges::max(faults_, {}, [](const GradientFault& fault) { return fault.gap.rest; }).gap.rest;
+    if (explain_precision(turned, worst)) return true;
     if (std::ranges::all_of(faults_, agreed)) {
       const bool clipped = a_.clips() || worst < kReweighted;
       Finding finding = inquiry_.finding(clipped ? "grad.clip" : "grad.unsynced", Phase::update);
@@ -259,11 +286,11 @@ class Case {
 double clipping_slack(const Inquiry& inquiry) {
   const Norms a = norms_of(inquiry.step, false);
   const Norms b = norms_of(inquiry.step, true);
-  return a.treats() && b.treats() && std::abs((b.used / a.used) - 1) < kNormError ? b.used / a.used : 1;
+  return a.treats() && b.treats() && std::abs((b.used / a.used) - 1) < kReducedNormError ? b.used / a.used : 1;
 }
 
 bool explain_reduction(Inquiry& inquiry, const std::vector<GradientFault>& faults) {
-  Case gradients(inquiry, faults);
+  ReductionCase gradients(inquiry, faults);
   if (faults.empty()) gradients.judge_hidden_factor();
   return !faults.empty() && gradients.explain();
 }

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostStates = 4096;
 
 // A state that is saved and loaded may be rounded on the way.
-constexpr double kSameState = 0.02;
+constexpr double kSameStateNorm = 0.02;
 
 bool flag(const Event& event, std::string_view key) { return number(event.attributes, key).value_or(0) != 0; }
 
@@ -75,8 +75,8 @@ bool SummaryRule::loses_state(const IndexedStep& step, States& states) {
     const std::string parameter = text(total->attributes, "@parameter").value_or("");
     const double norm = number(total->attributes, "@norm").value_or(0);
     const auto last = states.find(parameter);
-    lost |=
-        total->slot == "before" && last != states.end() && std::abs(norm - last->second) > kSameState * last->second;
+    lost |= total->slot == "before" && last != states.end() &&
+            std::abs(norm - last->second) > kSameStateNorm * last->second;
     states[parameter] = norm;
   }
   return lost;

@@ -17,7 +17,7 @@ constexpr double kAdaptiveError = 0.05;
 constexpr double kSignFlipGain = 10;
 
 // Fewer values than this can be proportional by chance.
-constexpr int64_t kFewestProbes = 4;
+constexpr int64_t kFewestProportional = 4;
 
 bool moved(const Parameter& parameter) {
   return parameter.updated != nullptr && parameter.updated->hash != parameter.weight().hash;
@@ -74,7 +74,7 @@ bool is_memoryless(const std::vector<double>& state, const std::vector<double>& 
     std::vector<double> powers = gradient;
     for (double& value : powers) value = std::pow(value, power);
     const Products sums = products(state, powers);
-    return sums.cells >= kFewestProbes && sums.ab * sums.ab > (1 - 1e-9) * sums.aa * sums.bb;
+    return sums.cells >= kFewestProportional && sums.ab * sums.ab > (1 - 1e-9) * sums.aa * sums.bb;
   });
 }
 

@@ -28,7 +28,15 @@ void explain_start(const Inquiry& inquiry, const ParameterPair& pair, Finding& f
   const bool same_size =
       std::abs(size_b - size_a) < (0.05 + 3 / std::sqrt(static_cast<double>(gap.count))) * std::max(size_a, size_b);
   finding.fix = "start both runs from the same weights.";
-  if (inquiry.step.parallel() && gap.error > 2 * kBfloat16Unit && same_values(pair.a->weight(), pair.b->weight())) {
+  if (pair.transposed && !is_constant(pair.a->weight()) && pair.a->weight().shape == pair.b->weight().shape &&
+      measure(pair.a->weight(), pair.b->weight()).error < 2 * kBfloat16Unit) {
+    finding.summary =
+        "The starting values are a's as they lie in memory, but the two layers keep their matrices the other way "
+        "round.";
+    finding.evidence.emplace("transposed", true);
+    finding.fix = "transpose this weight when it is loaded into b, though it is square.";
+  } else if (inquiry.step.parallel() && gap.error > 2 * kBfloat16Unit &&
+             same_values(pair.a->weight(), pair.b->weight())) {
     finding.summary =
         "The starting values are a's, in other places: shards are on the wrong ranks, or cut along the wrong axis.";
     finding.fix = "cut each rank's shard by its place in the mesh, along the axis that its placement names.";
@@ -46,7 +54,7 @@ void explain_start(const Inquiry& inquiry, const ParameterPair& pair, Finding& f
   } else if (gap.error < kUnrelated) {
     finding.summary = fmt::format("The starting values differ by {}.", rough(gap.error));
     finding.fix = "check that both runs load the same checkpoint, and that nothing changes it before the first step.";
-  } else if (seeds) {
+  } else if (seeds && !inquiry.crosses_frameworks) {
     finding.summary = fmt::format("The starting values are other random numbers: a's seed is {} and b's is {}.",
                                   seeds->first, seeds->second);
     finding.fix = fmt::format("seed b with {} before its model is built.", seeds->first);
@@ -82,6 +90,10 @@ bool judge_slices(Inquiry& inquiry, const ParameterPair& pair) {
                                       letter(in_b), *order)
                         : "Its slices together do not hold the other run's starting values.";
   finding.fix = "cut each rank's slice from the whole tensor, by that rank's place in the group that shares the layer.";
+  if (pair.fused) {
+    finding.summary = "It is one tensor in one run and several in the other, and they hold other starting values.";
+    finding.fix = "start both runs from the same weights.";
+  }
   inquiry.ledger.add(finding);
   inquiry.faulted = true;
   return true;
@@ -161,8 +173,8 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
     const bool in_slices = gap.measured() && std::max(pair.a->weight().pieces, pair.b->weight().pieces) > 1;
     if ((gap.fit != Gap::Fit::grids && !in_slices) || (buffers && gap.integers && gap.count == 1)) continue;
     if (!buffers) judge_dtype(inquiry, pair);
-    // Other layers draw other random numbers for all that are built after them.
-    if (structure_differs) continue;
+    // Other layers draw other random numbers for all that are built after them. So do other frameworks, in any case.
+    if (structure_differs && (!inquiry.crosses_frameworks || buffers)) continue;
 
     const auto last = last_.find(pair.a->name);
     const bool known = last != last_.end() && !fresh_;

@@ -11,10 +11,10 @@
 namespace traindiff::ranks {
 namespace {
 
-constexpr int64_t kSamples = 4;
+constexpr int64_t kRows = 4;
 constexpr double kRounding = 1e-6;
 
-Fingerprint activation(const std::vector<float>& values, const Shape& shape, int64_t samples = kSamples) {
+Fingerprint part_of_activation(const std::vector<float>& values, const Shape& shape, int64_t samples = kRows) {
   return take(values, shape, Role::activation, samples);
 }
 
@@ -34,28 +34,28 @@ std::vector<float> slice(const std::vector<float>& x, ptrdiff_t width, ptrdiff_t
 }
 
 TEST(Pieces, ThatAreAsLargeAsTheWholeAreItsTerms) {
-  const Shape shape{kSamples, 6, 20};
+  const Shape shape{kRows, 6, 20};
   for (uint32_t seed = 0; seed < 20; ++seed) {
     const std::vector<float> first = noise(volume(shape), 2 * seed);
     const std::vector<float> second = noise(volume(shape), (2 * seed) + 1);
     std::vector<float> sum(first.size());
     std::ranges::transform(first, second, sum.begin(), std::plus());
     // Each term has a replica.
-    const std::vector terms{activation(first, shape), activation(second, shape), activation(first, shape),
-                            activation(second, shape)};
-    const Gap gap = against(activation(sum, shape), terms);
+    const std::vector terms{part_of_activation(first, shape), part_of_activation(second, shape),
+                            part_of_activation(first, shape), part_of_activation(second, shape)};
+    const Gap gap = against(part_of_activation(sum, shape), terms);
     EXPECT_EQ(gap.fit, Gap::Fit::grids);
     EXPECT_LT(gap.error, kRounding);
-    EXPECT_GT(against(activation(first, shape), terms).error, 0.3);
+    EXPECT_GT(against(part_of_activation(first, shape), terms).error, 0.3);
   }
 }
 
 TEST(Pieces, ThatTogetherAreAsLargeAreItsSlicesHoweverUneven) {
-  const std::vector<float> x = noise(kSamples * 6 * 20);
-  const Fingerprint whole = activation(x, {kSamples, 6, 20});
+  const std::vector<float> x = noise(kRows * 6 * 20);
+  const Fingerprint whole = part_of_activation(x, {kRows, 6, 20});
   for (int64_t cut = 1; cut < 20; ++cut) {
-    std::vector slices{activation(slice(x, 20, 0, cut), {kSamples, 6, cut}),
-                       activation(slice(x, 20, cut, 20), {kSamples, 6, 20 - cut})};
+    std::vector slices{part_of_activation(slice(x, 20, 0, cut), {kRows, 6, cut}),
+                       part_of_activation(slice(x, 20, cut, 20), {kRows, 6, 20 - cut})};
     const Gap gap = against(whole, slices);
     EXPECT_EQ(gap.fit, Gap::Fit::norms);
     EXPECT_LT(gap.error, kRounding);
@@ -65,10 +65,10 @@ TEST(Pieces, ThatTogetherAreAsLargeAreItsSlicesHoweverUneven) {
 }
 
 TEST(Pieces, ThatAreNeitherAreNotCompared) {
-  const std::vector<float> x = noise(kSamples * 6 * 20);
-  const std::vector slices{activation(slice(x, 20, 0, 5), {kSamples, 6, 5}),
-                           activation(slice(x, 20, 5, 10), {kSamples, 6, 5})};
-  EXPECT_EQ(against(activation(x, {kSamples, 6, 20}), slices).fit, Gap::Fit::unrelated);
+  const std::vector<float> x = noise(kRows * 6 * 20);
+  const std::vector slices{part_of_activation(slice(x, 20, 0, 5), {kRows, 6, 5}),
+                           part_of_activation(slice(x, 20, 5, 10), {kRows, 6, 5})};
+  EXPECT_EQ(against(part_of_activation(x, {kRows, 6, 20}), slices).fit, Gap::Fit::unrelated);
 }
 
 TEST(Pieces, LackingAShardAreNotCompared) {
@@ -78,10 +78,10 @@ TEST(Pieces, LackingAShardAreNotCompared) {
 }
 
 TEST(SequenceFirst, WithAsManyTokensAsSamplesFallsBackToNorms) {
-  const std::vector<float> x = noise(kSamples * kSamples * 20);
-  const Fingerprint whole = activation(x, {kSamples, kSamples, 20});
-  const Fingerprint first = activation(slice(x, 80, 0, 40), {kSamples, 2, 20}, 2);
-  const Fingerprint second = activation(slice(x, 80, 40, 80), {kSamples, 2, 20}, 2);
+  const std::vector<float> x = noise(kRows * kRows * 20);
+  const Fingerprint whole = part_of_activation(x, {kRows, kRows, 20});
+  const Fingerprint first = part_of_activation(slice(x, 80, 0, 40), {kRows, 2, 20}, 2);
+  const Fingerprint second = part_of_activation(slice(x, 80, 40, 80), {kRows, 2, 20}, 2);
   const Gap gap = measure(Operand{{&whole}}, Operand{{&first, &second}}, {0, 1, 2, 3});
   EXPECT_EQ(gap.fit, Gap::Fit::norms);
   EXPECT_LT(gap.error, kRounding);

@@ -105,7 +105,9 @@ class MindSpore(Framework):
     def generator_states(self) -> list[tuple[str, int]]:
         """Each dropout operator has a generator that can't be read. The seed and the draws so far fix its state."""
         seed = self.seed()
-        return [(self.name, zlib.crc32(f"{f'process {os.getpid()}' if seed is None else seed} {self.dropouts}".encode()))]
+        return [
+            (self.name, zlib.crc32(f"{f'process {os.getpid()}' if seed is None else seed} {self.dropouts}".encode()))
+        ]
 
     def seed(self) -> int | None:
         return mindspore.get_seed()  # type: ignore[no-any-return]

@@ -44,7 +44,9 @@ def around_backward(observer: Observer, args: Arguments, _frame: FrameType) -> A
     end_backward(observer, weights, result if isinstance(result, (list, tuple)) else [result], scale)
 
 
-def begin_backward(observer: Observer, losses: Sequence[Tensor], weights: Sequence[Tensor], factor: float) -> float | None:
+def begin_backward(
+    observer: Observer, losses: Sequence[Tensor], weights: Sequence[Tensor], factor: float
+) -> float | None:
     """Gives the scale that the gradients will carry."""
     step = observer.step
     if not step.saw_forward or not step.micro_batch_open:  # the forward ran without cells

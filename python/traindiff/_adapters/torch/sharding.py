@@ -72,7 +72,7 @@ def parameters(modules: Sequence[tuple[str, Module]]) -> list[Named]:
             if key not in held and tensor is not None and not torch.nn.parameter.is_lazy(tensor):
                 entries.append((key, tensor, holding_of(tensor)))
         for key, tensor, holding in entries:
-            identity = id(holding) if tensor is holding.tensor and holding.cut is not None else id(tensor)
+            identity = id(holding) if key in held and holding.cut is not None else id(tensor)
             if identity in found:
                 found[identity].aliases.append(join(path, key))
             else:
@@ -82,7 +82,9 @@ def parameters(modules: Sequence[tuple[str, Module]]) -> list[Named]:
 
 def holding_of(parameter: Any) -> Holding:
     if hasattr(type(parameter), "placements"):
-        return Holding(parameter, mesh=min(_mesh_ranks(parameter.device_mesh), default=None))
+        # Another library's class may give it a plain tensor, of the shard's shape, as its gradient and its state.
+        cut = None if type(parameter).__module__.startswith("torch.") else cuts.of_placements(parameter)
+        return Holding(parameter, cut, min(_mesh_ranks(parameter.device_mesh), default=None))
     partition = getattr(parameter, "ds_tensor", None)
     if partition is None:
         return Holding(parameter)

@@ -1,0 +1,68 @@
+#include "diagnose/ranks/layout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "align/ranks/ranks.h"
+#include "diagnose/wording.h"
+
+namespace traindiff {
+namespace {
+
+constexpr double kFactorSlack = 0.01;
+
+}  // namespace
+
+void JobLayouts::learn(const StepPair& step) {
+  if (!step.parallel()) return;
+  ranks_a_ = static_cast<double>(step.a.ranks->world_size);
+  ranks_b_ = static_cast<double>(step.b.ranks->world_size);
+  lacks_ranks_ |= step.lacks_ranks();
+  updates_by_hand_ |= !step.a.has_optimizer && !step.b.has_optimizer;
+  const auto updated = [](const ParameterPair& pair) { return pair.updated || pair.applied; };
+  const auto scaled = [](const ParameterPair& pair) {
+    return pair.gradient && pair.gradient->fit == Gap::Fit::grids && std::abs(pair.gradient->scale) > kFactorSlack &&
+           pair.gradient->rest < kFactorSlack * pair.gradient->error;
+  };
+  left_factor_open_ |=
+      step.index == 0 && std::ranges::none_of(step.parameters, updated) && std::ranges::any_of(step.parameters, scaled);
+}
+
+// An update by hand does not show the gradient that it uses, so a factor on that looks like another rate.
+void JobLayouts::revise_rate(Finding& finding) const {
+  const double factor = number(finding.evidence, "b").value_or(0) / number(finding.evidence, "a").value_or(0);
+  const double sizes = ranks_b_ / ranks_a_;
+  const bool summed = std::abs((factor / sizes) - 1) < kFactorSlack;
+  if (sizes == 1 || !(summed || std::abs((factor * sizes) - 1) < kFactorSlack)) return;
+  finding.cause = "grad.scale";
+  finding.phase = Phase::backward;
+  finding.summary = fmt::format(
+      "b's updates are {} times a's, which is {}the world size. They are written by hand, so the factor may be on the "
+      "gradients or on the learning rate.",
+      precise(factor), factor < 1 ? "1 / " : "");
+  finding.evidence = {{"factor", factor}};
+  finding.fix = "take the mean of the ranks' gradients, exactly once, and keep a's learning rate.";
+}
+
+void JobLayouts::revise(std::vector<Finding>& findings) const {
+  // Once ranks are known to differ in a setting, what it does to the joined run is no second finding.
+  for (size_t i = 0; i < findings.size(); ++i) {
+    const Finding own = findings[i];
+    if (!own.cause.starts_with("optim.") || !own.evidence.contains("setting") || own.evidence.contains("a")) continue;
+    std::erase_if(findings, [&](const Finding& other) {
+      return other.cause == own.cause && other.step >= own.step && other.evidence.contains("a");
+    });
+  }
+  for (Finding& finding : findings) {
+    if (updates_by_hand_ && finding.cause == "optim.lr" && finding.step == 0) revise_rate(finding);
+    if (lacks_ranks_ && (finding.cause == "model.backward" || finding.cause == "grad.lost")) {
+      finding.cause = "unexplained";
+      finding.summary = "The gradients differ. With a rank missing, the loss and the reduction can't be judged.";
+      finding.fix = "copy in the missing rank's files, or record the job again.";
+    }
+  }
+}
+
+}  // namespace traindiff

@@ -292,6 +292,8 @@ Gap measure(const Fingerprint& a, const Fingerprint& b, bool transposed, double 
   Fingerprint turned = b;
   std::ranges::reverse(turned.shape);
   turned.grid = traindiff::transposed(b.grid);
+  // A hash depends on the values' places, so an equal one says that the matrix was not transposed.
+  if (!is_constant(b)) turned.hash = ~a.hash;
   return measure(Operand{{&a}, factor_a}, Operand{{&turned}, factor_b});
 }
 

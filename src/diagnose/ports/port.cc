@@ -94,7 +94,9 @@ void Port::reword_randomness(Finding& finding) const {
 void Port::mention_default(Finding& finding, std::string_view class_name, std::string_view key,
                            const Value& value) const {
   if (crosses() && is_default(framework_b_, class_name, key, value))
-    finding.summary += fmt::format(" b's {} is {}'s default.", key, title_of(framework_b_));
+    finding.summary +=
+        fmt::format(" {}", key == "bias" ? fmt::format("{} leaves it out by default.", title_of(framework_b_))
+                                         : fmt::format("b's {} is {}'s default.", key, title_of(framework_b_)));
 }
 
 void Port::reword_layer(Finding& finding) const {

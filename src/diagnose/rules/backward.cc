@@ -75,12 +75,31 @@ const Call* consumer(const GradientPlace& place) {
   return call;
 }
 
+bool shows_inputs_gradients(const CallPair& call) { return !call.a->operators.empty() && !call.b->operators.empty(); }
+
+// Where only the gradients of outputs are recorded: the leaf that is given this output, if no other is.
+const Call* sole_reader(const PassPair& pass, const GradientPlace& place) {
+  const auto output = std::ranges::find(place.call->a->outputs, place.tensors.slot, &Slot::name);
+  if (output == place.call->a->outputs.end()) return nullptr;
+  const Call* found = nullptr;
+  for (const CallPair& call : pass.calls) {
+    const auto is_it = [&](const Slot& input) { return input.tensor->hash == output->tensor->hash; };
+    if (shows_inputs_gradients(call) || !call.is_leaf() || &call == place.call ||
+        std::ranges::none_of(call.a->inputs, is_it))
+      continue;
+    if (found != nullptr) return nullptr;
+    found = call.a;
+  }
+  return found;
+}
+
 // A module that passes a gradient back to its input in only one run, the last to do so before `time`.
 const CallPair* cut_before(const PassPair& pass, size_t time) {
   const CallPair* found = nullptr;
   for (const CallPair& call : pass.calls) {
-    const bool cut =
-        call.a->input_gradients.empty() != call.b->input_gradients.empty() && !call.output_gradients.empty();
+    const bool cut = shows_inputs_gradients(call) &&
+                     call.a->input_gradients.empty() != call.b->input_gradients.empty() &&
+                     !call.output_gradients.empty();
     if (cut && call.output_gradients.front().time < time && (found == nullptr || call.a->end < found->a->end))
       found = &call;
   }
@@ -91,7 +110,8 @@ void report(Inquiry& inquiry, const PassPair& pass, const GradientPlace& place, 
   const Gap& gap = place.tensors.gap;
   const std::string difference = difference_text(place.tensors, is_pure_factor(gap, incoming));
   const std::string before = incoming.error == 0 ? "identical" : fmt::format("equal to {}", rough(incoming.error));
-  const Call* maker = place.of_input ? place.call->a : consumer(place);
+  const Call* reader = place.of_input ? place.call->a : sole_reader(pass, place);
+  const Call* maker = reader != nullptr ? reader : consumer(place);
   // A stage's input has no gradient of its own.
   const CallPair* cut = inquiry.step.parallel() ? nullptr : cut_before(pass, place.tensors.time);
   if (cut != nullptr && !cut->is_leaf() && place.of_input) cut = nullptr;
@@ -226,8 +246,7 @@ void judge_parameters(Inquiry& inquiry, bool flips) {
     const CallPair* host = inquiry.host(name);
     const bool seen = fault.incoming.gain == kBackwardGain;
     // A hand-written backward that is off by a factor is the module's fault, and not a scaling of the gradient.
-    const bool hand_written =
-        seen && !host->a->operators.empty() && !host->b->operators.empty() && host->a->operators != host->b->operators;
+    const bool hand_written = seen && shows_inputs_gradients(*host) && host->a->operators != host->b->operators;
     const bool factor = is_pure_factor(whole, fault.incoming) && inquiry.loss_factor == 1;
     Finding finding = inquiry.finding("model.backward", Phase::backward, owner_of(name));
     finding.evidence = {{"error", fault.gap.error},

@@ -41,17 +41,17 @@ void SettingsRule::judge(Inquiry& inquiry) {
   const bool sharp = !inquiry.faulted && inquiry.resolution.value_or(1) < kSharp;
   for (const PassPair& pass : inquiry.step.passes) {
     for (const CallPair& call : pass.calls) {
-      Finding finding = inquiry.finding("model.forward", Phase::forward, call.a->name);
       if (call.a->training() != call.b->training()) {
+        Finding finding = inquiry.finding("model.mode", Phase::forward, call.a->name);
         blame_mode(call, finding);
         if (mode_matters(inquiry, call) && outputs_differ(call)) {
           inquiry.ledger.add(finding);
           inquiry.faulted = true;
         }
-        continue;
       }
       if (!inquiry.options.compare_attributes) continue;
       const std::string class_name = call.a->class_name();
+      Finding finding = inquiry.finding("model.forward", Phase::forward, call.a->name);
       for (const SettingDifference& difference : differing_settings(*call.a->attributes, *call.b->attributes)) {
         const bool shapes = call.is_leaf() && inquiry.faulted && moves_window(difference.key_a);
         if (!(difference.numeric || shapes) || (only_trains(difference.key_a) && !call.a->training())) continue;

@@ -128,9 +128,12 @@ def launch(run: Run) -> None:
         for role, process in zip(roles, processes, strict=True):
             os.environ.update(role)
             process.start()
-        status, failed = supervise(processes)
+        status, failed = supervise(processes[: run.ranks])
+        for scheduler in processes[run.ranks :]:  # It waits for a farewell that a forked rank never sends.
+            scheduler.kill()
+            scheduler.join()
     # The errors end with those of the rank that failed first, since the others only lost their peer.
-    errors = [parts[rank].stderr for rank in sorted(range(len(parts)), key=lambda rank: rank == failed)]
+    errors = [parts[rank].stderr for rank in sorted(range(run.ranks), key=lambda rank: rank == failed)]
     if status == TIMED_OUT:
         errors.append(f"the ranks were still running after {JOB_SECONDS} seconds\n")
     Path(f"{run.output}.out").write_text("".join(part.stdout for part in parts[: run.ranks]))

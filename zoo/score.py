@@ -200,7 +200,9 @@ def changed_by_recording(cases: list[Case], seed: int, folder: Path, jobs: int =
 def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = False, jobs: int = 2) -> None:
     runs = []
     for case, seed in itertools.product(cases, seeds):
-        for recording, ranks, framework in zip(recordings(folder, case, seed), case.ranks, case.frameworks, strict=True):
+        for recording, ranks, framework in zip(
+            recordings(folder, case, seed), case.ranks, case.frameworks, strict=True
+        ):
             if reuse and finished_mark(recording).exists():
                 continue
             finished_mark(recording).unlink(missing_ok=True)

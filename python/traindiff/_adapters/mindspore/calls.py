@@ -14,7 +14,8 @@ from .observer import Observer
 
 def around_cell(observer: Observer, args: Arguments, frame: FrameType) -> Around:
     cell = args[0]
-    if observer.is_blind:
+    # The cell inside a cast is called next, and its own output is the one to compare.
+    if observer.is_blind or (cells.is_cast(cell) and not compiled.compiles_cells()):
         return None
     if isinstance(cell, cells.OPTIMIZERS):
         return (yield from training.around_optimizer(observer, args, frame))

@@ -11,6 +11,7 @@ from types import FrameType, MethodType
 import mindspore
 from mindspore import nn
 
+from ..._core import Kind
 from ..._session import Value
 from .. import update
 from ..arguments import tensors_in
@@ -113,7 +114,10 @@ def _record_backward(observer: Observer, reach: Reach, result: object) -> None:
     others = [each for each in (result if isinstance(result, (list, tuple)) else [result]) if each is not gradients]
     tensors = [] if result is gradients else [tensor for _, tensor in tensors_in(observer.framework, others)]
     losses = [tensor for tensor in tensors if tensor.size == 1 and observer.framework.is_floating(tensor)][:1]
-    training.end_backward(observer, weights, gradients, training.begin_backward(observer, losses, weights, 1.0))
+    scale = training.begin_backward(observer, losses, weights, 1.0)
+    if gradients is None:
+        observer.step.session.emit(Kind.total, "hidden", "gradients")
+    training.end_backward(observer, weights, gradients, scale)
 
 
 def _gradients_in(result: object, weights: Sequence[Tensor]) -> Sequence[Tensor] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import re
 import zlib
@@ -82,9 +83,13 @@ class MindSpore(Framework):
 
     def precision(self, module: Module, first_input: Tensor) -> str | None:
         flags, automatic = vars(module), internals.automatic_dtype(module)
-        if flags.get("fp16") or automatic == mindspore.float16:
-            return "float16"
-        return "bfloat16" if flags.get("bf16") or automatic == mindspore.bfloat16 else None
+        # Level O1 writes its casts into the code of the class that it puts in the cell's place.
+        rewritten = self.class_name(module) != type(module).__name__
+        casts = inspect.unwrap(type(module).construct).__code__.co_names if rewritten else ()
+        for name, flag in (("float16", "fp16"), ("bfloat16", "bf16")):
+            if flags.get(flag) or automatic == getattr(mindspore, name) or name in casts:
+                return name
+        return None
 
     def gradients_enabled(self) -> bool:
         return internals.records_gradients() or self.will_differentiate
@@ -105,7 +110,9 @@ class MindSpore(Framework):
     def generator_states(self) -> list[tuple[str, int]]:
         """Each dropout operator has a generator that can't be read. The seed and the draws so far fix its state."""
         seed = self.seed()
-        return [(self.name, zlib.crc32(f"{f'process {os.getpid()}' if seed is None else seed} {self.dropouts}".encode()))]
+        return [
+            (self.name, zlib.crc32(f"{f'process {os.getpid()}' if seed is None else seed} {self.dropouts}".encode()))
+        ]
 
     def seed(self) -> int | None:
         return mindspore.get_seed()  # type: ignore[no-any-return]

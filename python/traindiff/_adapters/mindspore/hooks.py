@@ -9,7 +9,7 @@ from mindspore import amp, mint, nn, ops
 
 from ..._session import Session
 from ..guard import notify
-from . import calls, compiled, functional, internals, process, training
+from . import calls, compiled, datasets, functional, internals, process, training
 from .around import wrap
 from .observer import Observer
 
@@ -30,6 +30,10 @@ def install() -> None:
     for name in functional.LOSSES:
         for namespace in (ops, mint.nn.functional):
             observe(namespace, name, functools.partial(functional.around_loss, name))
+    observe(internals.DATASET_ITERATOR, "__next__", datasets.around_next)
+    source = mindspore.dataset.GeneratorDataset
+    if hasattr(source, "prepare_multiprocessing"):
+        source.prepare_multiprocessing = datasets.noting_orders(source.prepare_multiprocessing)
     for operator in internals.dropout_operators():
         observe(operator, "__call__", functional.around_dropout)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import mindspore
 from mindspore.common import api
+from mindspore.dataset.engine.iterators import Iterator
 from mindspore.ops.composite import base as differentiation
 
 from ..names import Module, Tensor
@@ -14,6 +15,7 @@ from ..names import Module, Tensor
 # Every eager gradient, whichever API asked for it, calls the first and then the second.
 FORWARD = (differentiation, "_pynative_forward_run")
 BACKWARD = (differentiation, "_pynative_func_grad_backward")
+DATASET_ITERATOR = Iterator
 JIT = (api._JitExecutor, "__call__")
 
 # A batch is at most a few casts and normalisations away from the gradient function's arguments.

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from ..._session import Session
 from .. import observer
-from ..forward import Forward
+from ..names import Tensor
 from ..process import describe_process
 from ..step import Step
 from . import internals
+from .datasets import ForwardWithEpochs
 from .framework import MindSpore
 from .process import find_group
 
@@ -21,9 +22,10 @@ class Observer(observer.Observer):
         self.framework = MindSpore(distributed=session.group is not None and session.group.world_size > 1)
         describe_process(session, self.framework)
         step = Step(session, self.framework)
-        super().__init__(step, Forward(step))
+        super().__init__(step, ForwardWithEpochs(step))
         self.output: object = None  # of the function whose gradients are about to be taken
         self.scale: float | None = None  # what a loss scaler has multiplied that by
+        self.held: dict[int, Tensor] = {}  # the sum of this step's gradients so far, by the id of each weight
         self.in_loss = False
         self.targets = 0  # how many have been noted
         self.has_explained = False  # what compiled code hides

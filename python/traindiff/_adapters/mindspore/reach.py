@@ -75,7 +75,10 @@ class Reach:
 
 
 def _names(code: CodeType) -> list[str]:
-    return [*code.co_names, *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner))]
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
+    ]
 
 
 def _attributes(holder: object, names: list[str]) -> list[object]:

@@ -44,7 +44,9 @@ def around_backward(observer: Observer, args: Arguments, _frame: FrameType) -> A
     end_backward(observer, weights, result if isinstance(result, (list, tuple)) else [result], scale)
 
 
-def begin_backward(observer: Observer, losses: Sequence[Tensor], weights: Sequence[Tensor], factor: float) -> float | None:
+def begin_backward(
+    observer: Observer, losses: Sequence[Tensor], weights: Sequence[Tensor], factor: float
+) -> float | None:
     """Gives the scale that the gradients will carry."""
     step = observer.step
     if not step.saw_forward or not step.micro_batch_open:  # the forward ran without cells
@@ -54,7 +56,13 @@ def begin_backward(observer: Observer, losses: Sequence[Tensor], weights: Sequen
     if step.steering is not None:
         step.steering.begin_backward()
     scale, observer.scale = (observer.scale or 1.0) * factor, None
-    backward.begin(step, observer.forward, [_total(loss, factor) for loss in losses], None if scale == 1 else scale)
+    if step.session.micro_batch == 0:
+        observer.held.clear()
+    held = [
+        (named, observer.held[id(named.tensor)]) for named in step.parameters() if id(named.tensor) in observer.held
+    ]
+    totals = [_total(loss, factor) for loss in losses]
+    backward.begin(step, observer.forward, totals, None if scale == 1 else scale, held)
     return None if scale == 1 else scale
 
 
@@ -68,12 +76,13 @@ def _total(loss: Tensor, factor: float) -> Tensor:
 def end_backward(
     observer: Observer, weights: Sequence[Tensor], gradients: Sequence[Tensor] | None, scale: float | None
 ) -> None:
-    names = {id(named.tensor): named for named in observer.step.parameters()}
-    pairs = [
-        (names[id(weight)], gradient)
-        for weight, gradient in zip(weights, gradients or ())
-        if id(weight) in names and isinstance(gradient, mindspore.Tensor)
-    ]
+    """MindSpore leaves accumulation to the script. A recording has the running sum, as PyTorch's `.grad` would."""
+    held = observer.held
+    for weight, gradient in zip(weights, gradients or ()):
+        if isinstance(gradient, mindspore.Tensor):
+            earlier = held.get(id(weight))
+            held[id(weight)] = gradient if earlier is None else mindspore.Tensor(earlier.asnumpy() + gradient.asnumpy())
+    pairs = [(named, held[id(named.tensor)]) for named in observer.step.parameters() if id(named.tensor) in held]
     backward.end(observer.step, observer.forward, None if gradients is None else pairs, scale)
 
 
@@ -103,6 +112,8 @@ def around_optimizer(observer: Observer, args: Arguments, frame: FrameType) -> A
         update.before(step, optimizers.class_name(optimizer), before, optimizers.loss_scale(optimizer))
         yield args
         update.after(step, [member for group in groups for member in _members(observer, optimizer, group, gradients)])
+    for parameter in optimizer.parameters:
+        observer.held.pop(id(parameter), None)
     if not step.has_scaler:
         step.session.flush()
 

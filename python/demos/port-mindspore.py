@@ -27,7 +27,7 @@ def original() -> None:
             self.conv = nn.Conv2d(3, WIDTH, 3, stride=2)
             self.activation = nn.GELU()
             self.batch_norm = nn.BatchNorm2d(WIDTH)
-            self.layer_norm = nn.LayerNorm((WIDTH,))
+            self.layer_norm = nn.LayerNorm([WIDTH])
             self.dropout = nn.Dropout(0.1)
             self.head = nn.Linear(WIDTH, CLASSES)
 
@@ -61,7 +61,7 @@ def port() -> None:
             self.conv = nn.Conv2d(3, WIDTH, 3, stride=2)
             self.activation = nn.GELU()
             self.batch_norm = nn.BatchNorm2d(WIDTH)
-            self.layer_norm = nn.LayerNorm((WIDTH,))
+            self.layer_norm = nn.LayerNorm([WIDTH])
             self.dropout = nn.Dropout(0.1)
             self.head = nn.Dense(WIDTH, CLASSES)
 

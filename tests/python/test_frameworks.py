@@ -22,6 +22,8 @@ DROPOUT = ("--dropout", 0.3)
 OTHER_SEEDS = ("--seed", 1, "--data", 1)
 CHECKPOINTS = {"torch": "weights.pt", "paddle": "weights.pdparams", "mindspore": "weights.ckpt"}
 QUICK_CASES = {
+    "mindspore": "mlp_accumulation conv_net_one_step_cell transformer_split_qkv mlp_graph_mode mlp_loss_scaler "
+    "batchnorm_momentum dataset_shuffles warmup_from_zero",
     "paddle": "mlp conv_net transformer split_qkv fit to_static_bytecode batchnorm_momentum clip_each_tensor "
     "decay_skips_biases square_weight_not_transposed",
 }

@@ -1,17 +1,20 @@
 """Trains in one of the ways that only MindSpore has, and prints a digest of the weights."""
 
+import contextlib
 import sys
+import tempfile
 
 import mindspore as ms
 import mindspore_ports as ports
 import port_inputs as given
 from mindspore import amp, nn, ops
 
-BATCHES = given.features(0, steps=4)
 way = sys.argv[1]
+seed = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+BATCHES = given.features(seed, steps=4)
 if way.startswith("graph"):
     ms.set_context(mode=ms.GRAPH_MODE)
-model = ports.mlp(0)
+model = ports.mlp(seed)
 optimizer = ports.sgd(model)
 criterion = nn.CrossEntropyLoss()
 
@@ -131,6 +134,11 @@ WAYS = {
     "jit_loss": lambda: plain(ms.jit(loss_of)),
     "jit_bytecode": lambda: plain(ms.jit(loss_of, capture_mode="bytecode")),
     "jit_trace": lambda: plain(ms.jit(loss_of, capture_mode="trace")),
+    "shuffled": lambda: ms.Model(model, criterion, optimizer).train(1, ports.dataset(given.features(0, 400)).take(1)),
+    "unshuffled": lambda: ms.Model(model, criterion, optimizer).train(
+        1, ports.dataset(given.features(0, 400), shuffle=False).take(1)
+    ),
+    "jit_bytecode_step": lambda: each_batch(ms.jit(OwnStep(), capture_mode="bytecode")),
     "jit_method": lambda: each_batch(Trainer().step),
     "graph_gradients": gradient_function,
     "graph_step_cell": lambda: each_batch(OwnStep()),
@@ -140,5 +148,7 @@ WAYS = {
     "amp_auto": lambda: mixed("auto"),
     "two_epochs": two_epochs,
 }
-WAYS[way]()
+# Level O1 writes the code that it generates into the current folder.
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    WAYS[way]()
 ports.print_digest(model)

@@ -9,6 +9,6 @@ from traindiff._adapters.framework import Framework
 
 name = sys.argv.pop(1)
 for value in vars(importlib.import_module(f"traindiff._adapters.{name}.framework")).values():
-    if isinstance(value, Framework):
+    if isinstance(value, type) and issubclass(value, Framework):
         value.version = "99.0.0"
 runpy.run_path(str(Path(__file__).with_name(f"on_{name}.py")), run_name="__main__")

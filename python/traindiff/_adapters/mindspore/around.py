@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Generator
 from types import FrameType
-from typing import Any, Callable, Optional
+from typing import Any, Callable
 
 from ..._session import Observer, Session
 from ..guard import notify
@@ -14,15 +14,19 @@ from ..guard import notify
 Arguments = tuple[Any, ...]
 # It yields the function's arguments, is sent its result, and returns another result or None. If it ends without
 # yielding, the call is none of its business. If the function raises, it is closed.
-Around = Generator[Arguments, Any, Optional[Any]]
+Around = Generator[Arguments, Any, Any]
 Handler = Callable[[Any, Arguments, FrameType], Around]
 
 
 def wrap(create: Callable[[Session], Observer], owner: object, name: str, handler: Handler) -> None:
+    if hasattr(owner, name):  # another release may not have it
+        setattr(owner, name, surround(create, getattr(owner, name), handler))
+
+
+def surround(
+    create: Callable[[Session], Observer], original: Callable[..., Any], handler: Handler
+) -> Callable[..., Any]:
     """MindSpore's compiler parses the function that `functools.wraps` points to, so it never sees the wrapper."""
-    original = getattr(owner, name, None)
-    if original is None:  # in another release
-        return
 
     @functools.wraps(original)
     def wrapper(*args: object, **kwargs: object) -> object:
@@ -38,7 +42,7 @@ def wrap(create: Callable[[Session], Observer], owner: object, name: str, handle
         replaced = notify(create, _finish, around, result)
         return result if replaced is None else replaced
 
-    setattr(owner, name, wrapper)
+    return wrapper
 
 
 def _start(observer: Observer, handler: Handler, args: Arguments, frame: FrameType) -> tuple[Around, Arguments] | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 import sys
 from collections.abc import Sequence
-from types import FrameType, MethodType
+from types import FrameType, FunctionType, MethodType
+from typing import Any, Callable
 
 import mindspore
 from mindspore import nn
@@ -17,7 +19,7 @@ from .. import update
 from ..arguments import tensors_in
 from ..names import Module, Tensor
 from . import internals, optimizers, training
-from .around import Arguments, Around
+from .around import Arguments, Around, surround
 from .observer import Observer
 from .reach import Reach
 
@@ -36,16 +38,37 @@ def explain(observer: Observer, name: str, hidden: str) -> None:
 
 
 def around_jit(observer: Observer, args: Arguments, frame: FrameType) -> Around:
-    executor = args[0]
+    """The default mode of capture, from the source, runs every function through an executor."""
+    yield from _around_function(args[0].fn, 1, observer, args, frame)
+
+
+def observing(decorate: Callable[..., Any]) -> Callable[..., Any]:
+    """The modes "bytecode" and "trace" have no executor, so what their decorator returns is wrapped."""
+
+    @functools.wraps(decorate)
+    def wrapper(*args: object) -> object:
+        function, product = args[-1], decorate(*args)
+        if not isinstance(function, FunctionType) or product is function:
+            return product
+        return surround(Observer, product, functools.partial(_around_function, function, 0))
+
+    return wrapper
+
+
+def _around_function(
+    function: FunctionType, first: int, observer: Observer, args: Arguments, frame: FrameType
+) -> Around:
+    """`args[first:]` are the function's own."""
     if observer.is_blind:
         return
+    given = args[first:]
     if observer.forward.running:
         with observer.blind():
             yield args
-    elif executor.obj is None:
-        yield from around_step(observer, executor.fn, args, args[1:], frame)
+    elif given and not isinstance(given[0], mindspore.Tensor) and hasattr(type(given[0]), function.__name__):
+        yield from around_step(observer, MethodType(function, given[0]), args, given[1:], frame)
     else:
-        yield from around_step(observer, MethodType(executor.fn, executor.obj), args, args[2:], frame)
+        yield from around_step(observer, function, args, given, frame)
 
 
 def around_step(observer: Observer, callee: object, args: Arguments, given: Arguments, frame: FrameType) -> Around:

@@ -39,7 +39,8 @@ def noting_orders(prepare: Callable[[Any], None]) -> Callable[[Any], None]:
     def wrapper(dataset: Any) -> None:
         prepare(dataset)
         if sessions and getattr(dataset, "sampler", None) is not None and hasattr(dataset, "prepared_source"):
-            dataset._traindiff_orders = orders = collections.deque(maxlen=_MOST_EPOCHS)
+            orders: collections.deque[str] = collections.deque(maxlen=_MOST_EPOCHS)
+            dataset._traindiff_orders = orders
             dataset.prepared_source = functools.partial(_note_order, orders, dataset.prepared_source)
 
     return wrapper
@@ -54,7 +55,7 @@ def _note_order(orders: collections.deque[str], source: Callable[..., object], *
 def around_next(observer: Any, args: Arguments, _frame: FrameType) -> Around:
     if threading.current_thread() is not threading.main_thread():
         return
-    state = vars(args[0])
+    state = args[0].__dict__
     # StopIteration leaves the mark off, for the next epoch.
     within_epoch = state.pop("_traindiff_within_epoch", False)
     yield args
@@ -63,6 +64,6 @@ def around_next(observer: Any, args: Arguments, _frame: FrameType) -> Around:
         return
     dataset = state.get("dataset")
     while getattr(dataset, "children", None):
-        dataset = dataset.children[0]  # type: ignore[union-attr]
+        dataset = dataset.children[0]
     if orders := getattr(dataset, "_traindiff_orders", None):
         observer.forward.epochs.append({"@size": getattr(dataset, "source_len", 0), "@first": orders.popleft()})

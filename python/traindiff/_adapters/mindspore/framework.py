@@ -105,7 +105,8 @@ class MindSpore(Framework):
 
     def hook_gradient(self, tensor: Tensor, listener: Callable[[Tensor], None]) -> None:
         if internals.takes_gradient(tensor):
-            tensor.register_hook(lambda gradient: listener(gradient))  # it accepts no functools.partial
+            # It accepts no functools.partial.
+            tensor.register_hook(lambda gradient: listener(gradient))  # noqa: PLW0108
 
     def generator_states(self) -> list[tuple[str, int]]:
         """Each dropout operator has a generator that can't be read. The seed and the draws so far fix its state."""

@@ -1,4 +1,4 @@
-"""Where MindSpore calls us. It has no global hooks, so its functions are wrapped; with no open session they do nothing."""
+"""Where MindSpore calls us. It has no global hooks, so its functions are wrapped. They do nothing with no session."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ def install() -> None:
     observe = functools.partial(wrap, Observer)
     observe(nn.Cell, "__call__", calls.around_cell)
     observe(*internals.JIT, compiled.around_jit)
+    internals.decorate_other_captures(compiled.observing)
     observe(*internals.FORWARD, training.around_forward)
     observe(*internals.BACKWARD, training.around_backward)
     for scaler in (amp.DynamicLossScaler, amp.StaticLossScaler):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, Callable
 
 import mindspore
 from mindspore.common import api
@@ -20,6 +20,14 @@ JIT = (api._JitExecutor, "__call__")
 
 # A batch is at most a few casts and normalisations away from the gradient function's arguments.
 _DATA_NODES = 64
+
+
+def decorate_other_captures(decorate: Callable[[Any], Any]) -> None:
+    """Replaces the decorators behind jit's modes "bytecode" and "trace"."""
+    if hasattr(api, "PIJitCaptureContext") and hasattr(api, "_jit_trace"):
+        api.PIJitCaptureContext.__call__ = decorate(api.PIJitCaptureContext.__call__)
+        for_settings = api._jit_trace
+        api._jit_trace = lambda *settings: decorate(for_settings(*settings))
 
 
 def records_gradients() -> bool:

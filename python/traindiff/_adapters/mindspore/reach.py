@@ -88,5 +88,5 @@ def _attributes(holder: object, names: list[str]) -> list[object]:
         child = internals.children(holder).get(name) if isinstance(holder, nn.Cell) else None
         value = inspect.getattr_static(holder, name, child)
         is_method = isinstance(value, FunctionType) and getattr(type(holder), name, None) is value
-        found.append(MethodType(value, holder) if is_method else value)  # type: ignore[arg-type]
+        found.append(MethodType(value, holder) if is_method else value)
     return found

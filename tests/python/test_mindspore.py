@@ -1,0 +1,74 @@
+"""The ways of training that only MindSpore has."""
+
+import os
+import socket
+import subprocess
+
+import pytest
+
+import traindiff
+from ports.interpreters import PORTS, ROOT, TRAINDIFF, python_with, succeed
+
+WAYS = PORTS / "mindspore_ways.py"
+PROGRAMS = ROOT / ".venv-mindspore/bin"
+EAGER = ["auxiliary", "by_hand", "evaluation", "recomputed", "own_loss_cell", "own_step_cell", "scaling_cell"]
+COMPILED = ["jit_loss", "jit_bytecode", "jit_method", "graph_gradients", "graph_step_cell", "graph_scaling_cell"]
+
+pytestmark = pytest.mark.xdist_group("mindspore")
+
+
+@pytest.fixture(scope="module")
+def mindspore():
+    with python_with("mindspore") as python:
+        yield python
+
+
+@pytest.fixture(scope="module")
+def plain(mindspore, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    mindspore.record(folder, "--keep weights,batches", WAYS, "plain")
+    return folder
+
+
+@pytest.mark.parametrize("way", [*EAGER, *COMPILED])
+def test_another_way_keeps_its_bits_and_is_the_same_training(mindspore, plain, way, tmp_path):
+    recorded = mindspore.record(tmp_path, "", WAYS, way)
+    assert recorded.stdout == mindspore.run(WAYS, way).stdout
+    assert recorded.stderr.count("MS_JIT=0") == (way in COMPILED)
+    traindiff.assert_same(plain, tmp_path)
+    assert "4 steps" in succeed(TRAINDIFF, "show", tmp_path).stdout
+
+
+@pytest.mark.parametrize("level", ["O1", "O3", "auto"])
+def test_mixed_precision_keeps_its_bits_and_its_names(mindspore, plain, level, tmp_path):
+    way = f"amp_{level}"
+    assert mindspore.record(tmp_path, "", WAYS, way).stdout == mindspore.run(WAYS, way).stdout
+    assert {finding["cause"] for finding in traindiff.diff(plain, tmp_path).findings} <= {"precision.dtype"}
+
+
+@pytest.mark.parametrize("way", ["own_loss_cell", "graph_step_cell", "jit_loss"])
+def test_weights_and_batches_are_fed_through_every_kind_of_step(mindspore, plain, way, tmp_path):
+    fed = mindspore.record(tmp_path, f"--from {plain}", WAYS, way, 1)
+    assert fed.stdout == mindspore.run(WAYS, way).stdout
+
+
+def test_a_shuffle_is_told_from_other_samples_in_the_first_step(mindspore, tmp_path):
+    for way in ("unshuffled", "shuffled"):
+        mindspore.record(tmp_path / way, "", WAYS, way)
+    assert traindiff.diff(tmp_path / "unshuffled", tmp_path / "shuffled").findings[0]["cause"] == "data.order"
+
+
+def test_msruns_ranks_are_one_run(mindspore, tmp_path):
+    cases = ROOT / "zoo/mindspore/harmless"
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launch = ["msrun", "--worker_num=2", "--local_worker_num=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
+    launch += ["--join=True", f"--log_dir={tmp_path}/log", cases / "mindspore_two_ranks.py", "b", "0"]
+    variables = {"PYTHONPATH": f"{ROOT}/zoo", "PATH": f"{PROGRAMS}:{os.environ['PATH']}", "OMP_NUM_THREADS": "1"}
+    words = [TRAINDIFF, "record", "--strict", "-o", tmp_path / "b", "--", *launch]
+    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | variables, cwd=tmp_path, timeout=180)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert sorted(path.name.split("-")[0] for path in tmp_path.glob("b/*.traindiff")) == ["rank0", "rank1"]
+    mindspore.record(tmp_path / "a", "", cases / "mindspore_mlp_model_train.py", "b", 0)
+    traindiff.assert_same(tmp_path / "a", tmp_path / "b")

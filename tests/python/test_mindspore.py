@@ -52,6 +52,35 @@ def test_weights_and_batches_are_fed_through_every_kind_of_step(mindspore, plain
     assert fed.stdout == mindspore.run(WAYS, way).stdout
 
 
+def test_a_model_that_begins_its_own_graph_is_fed_and_runs_once(mindspore, tmp_path):
+    kept = mindspore.record(tmp_path / "a", "--keep weights,batches", WAYS, "inner_loss")
+    assert mindspore.record(tmp_path / "b", f"--from {tmp_path}/a", WAYS, "inner_loss", 1).stdout == kept.stdout
+    assert traindiff.diff(tmp_path / "a", tmp_path / "b").verdict == "identical"
+
+
+@pytest.mark.parametrize("way", ["recurrent", "two_epochs", "jit_bytecode_step"])
+def test_it_keeps_its_bits_and_has_every_step(mindspore, way, tmp_path):
+    assert mindspore.record(tmp_path, "", WAYS, way).stdout == mindspore.run(WAYS, way).stdout
+    assert "4 steps" in succeed(TRAINDIFF, "show", tmp_path).stdout
+
+
+def test_turning_the_compiler_off_shows_what_it_hid(mindspore, plain, tmp_path):
+    python = PROGRAMS / "python"
+    variables = os.environ | {"MS_JIT": "0", "PYTHONPATH": f"{ROOT}/zoo"}
+    words = [TRAINDIFF, "record", "--strict", "-o", tmp_path, "--", python, WAYS, "graph_step_cell"]
+    done = subprocess.run(words, capture_output=True, text=True, env=variables)
+    assert (done.returncode, "MS_JIT" in done.stderr) == (0, False), done.stderr
+    report = traindiff.diff(plain, tmp_path)
+    assert (report.findings, report.coverage["only_a"]) == ([], 0)
+
+
+def test_a_port_agrees_with_paddles(mindspore, tmp_path):
+    with python_with("paddle") as paddle:
+        paddle.record(tmp_path / "a", "--keep weights,batches,masks", paddle.program, "--dropout", 0.3)
+    mindspore.record(tmp_path / "b", f"--from {tmp_path}/a", mindspore.program, "--dropout", 0.3, "--data", 1)
+    assert traindiff.diff(tmp_path / "a", tmp_path / "b").verdict == "rounding"
+
+
 def test_a_shuffle_is_told_from_other_samples_in_the_first_step(mindspore, tmp_path):
     for way in ("unshuffled", "shuffled"):
         mindspore.record(tmp_path / way, "", WAYS, way)

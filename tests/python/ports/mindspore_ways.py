@@ -46,6 +46,15 @@ class WithOwnLoss(nn.Cell):
         return self.criterion(self.model(inputs), targets)
 
 
+class WithInnerLoss(nn.Cell):
+    def __init__(self):
+        super().__init__(auto_prefix=False)
+        self.model = model
+
+    def construct(self, inputs, targets):
+        return ops.cross_entropy(self.model(inputs), targets)
+
+
 class OwnStep(nn.Cell):
     def __init__(self):
         super().__init__(auto_prefix=False)
@@ -118,6 +127,22 @@ def mixed(level):
     plain()
 
 
+def recurrent():
+    global model, optimizer
+
+    class Recurrent(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(given.FEATURES, given.CLASSES, batch_first=True)
+
+        def construct(self, x):
+            return self.lstm(x[:, None])[0][:, 0]
+
+    model = Recurrent().set_train()
+    optimizer = ports.sgd(model)
+    plain()
+
+
 def two_epochs():
     ms.Model(model, criterion, optimizer).train(2, ports.dataset(BATCHES[:2], shuffle=False))
 
@@ -129,6 +154,7 @@ WAYS = {
     "evaluation": with_evaluation,
     "recomputed": recomputed,
     "own_loss_cell": lambda: each_batch(nn.TrainOneStepCell(WithOwnLoss(), optimizer)),
+    "inner_loss": lambda: each_batch(nn.TrainOneStepCell(WithInnerLoss(), optimizer)),
     "own_step_cell": lambda: each_batch(OwnStep()),
     "scaling_cell": scaling_cell,
     "jit_loss": lambda: plain(ms.jit(loss_of)),
@@ -146,6 +172,7 @@ WAYS = {
     "amp_O1": lambda: mixed("O1"),
     "amp_O3": lambda: mixed("O3"),
     "amp_auto": lambda: mixed("auto"),
+    "recurrent": recurrent,
     "two_epochs": two_epochs,
 }
 # Level O1 writes the code that it generates into the current folder.

@@ -24,7 +24,7 @@ def loss_of(tokens, labels):
     return ops.cross_entropy(model(tokens), labels)
 
 
-ms.set_seed(options.seed + 1)  # With 0, dropout seeds itself at random.
+ms.set_seed(options.seed)
 model = Net().set_train()
 if options.load:
     ms.load_checkpoint(options.load, model)

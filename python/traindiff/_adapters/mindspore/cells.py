@@ -8,6 +8,7 @@ from mindspore import nn, ops
 from mindspore.experimental import optim
 from mindspore.nn.learning_rate_schedule import LearningRateSchedule
 
+from ..forward import is_loss
 from ..names import Module
 from . import internals
 
@@ -43,8 +44,14 @@ def _is_scaffold(cell: Module) -> bool:
         return True
     if any(each.__module__.startswith(_TRAINING_PACKAGES) for each in type(cell).__mro__):
         return not is_cast(cell)
-    if any(isinstance(child, OPTIMIZERS) for child in internals.children(cell).values()):
+    children = [child for child in internals.children(cell).values() if child is not None]
+    if any(isinstance(child, OPTIMIZERS) for child in children):
         return True
+    # The usual `NetWithLoss`, which MindSpore needs and the original does not have.
+    if len(children) == 2 and sum(map(is_loss, children)) == 1 and not internals.parameters(cell):
+        (other,) = (child for child in children if not is_loss(child))
+        if internals.children(other):
+            return True
     return any(differentiates(value) for value in vars(cell).values())
 
 

@@ -104,9 +104,12 @@ class MindSpore(Framework):
         return not isinstance(tensor, mindspore.Parameter) and internals.comes_from_arguments(tensor)
 
     def hook_gradient(self, tensor: Tensor, listener: Callable[[Tensor], None]) -> None:
+        def hook(gradient: Tensor | None) -> None:
+            if gradient is not None:  # an unused output of an operator that has several gets none
+                listener(gradient)
+
         if internals.takes_gradient(tensor):
-            # It accepts no functools.partial.
-            tensor.register_hook(lambda gradient: listener(gradient))  # noqa: PLW0108
+            tensor.register_hook(hook)
 
     def generator_states(self) -> list[tuple[str, int]]:
         """Each dropout operator has a generator that can't be read. The seed and the draws so far fix its state."""

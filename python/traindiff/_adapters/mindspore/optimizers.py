@@ -72,7 +72,7 @@ def groups(optimizer: Optimizer) -> list[Group]:
     if not isinstance(optimizer, nn.Optimizer):
         starts = optimizer.group_start_id
         return [
-            Group({key: number(value) for key, value in group.items() if key != "params"}, range(start, end))
+            Group(_given(group), range(start, end))
             for group, start, end in zip(optimizer.param_groups, starts, starts[1:])
         ]
     shared = {key: number(getattr(optimizer, name)) for name, key in _SETTINGS.items() if hasattr(optimizer, name)}
@@ -87,6 +87,13 @@ def groups(optimizer: Optimizer) -> list[Group]:
         Group({**shared, "lr": rate, "weight_decay": decay / scale if isinstance(decay, float) else decay}, indices)
         for (rate, decay), indices in found.items()
     ]
+
+
+def _given(group: dict[str, object]) -> Settings:
+    settings = {key: number(value) for key, value in group.items() if key != "params"}
+    if "lr_float" in settings:  # mint's SGD updates by this copy
+        settings["lr"] = settings.pop("lr_float")
+    return settings
 
 
 def _for_each(optimizer: Optimizer, setting: Any, varies: bool) -> list[object]:

@@ -34,7 +34,7 @@ def plain(mindspore, tmp_path_factory):
 def test_another_way_keeps_its_bits_and_is_the_same_training(mindspore, plain, way, tmp_path):
     recorded = mindspore.record(tmp_path, "", WAYS, way)
     assert recorded.stdout == mindspore.run(WAYS, way).stdout
-    assert recorded.stderr.count("MS_JIT=0") == (way in COMPILED)
+    assert recorded.stderr.count("To see the rest") == (way in COMPILED)
     traindiff.assert_same(plain, tmp_path)
     assert "4 steps" in succeed(TRAINDIFF, "show", tmp_path).stdout
 
@@ -67,7 +67,7 @@ def test_it_keeps_its_bits_and_has_every_step(mindspore, way, tmp_path):
 def test_turning_the_compiler_off_shows_what_it_hid(mindspore, plain, tmp_path):
     python = PROGRAMS / "python"
     variables = os.environ | {"MS_JIT": "0", "PYTHONPATH": f"{ROOT}/zoo"}
-    words = [TRAINDIFF, "record", "--strict", "-o", tmp_path, "--", python, WAYS, "graph_step_cell"]
+    words = [TRAINDIFF, "record", "--strict", "-o", tmp_path, "--", python, WAYS, "jit_method"]
     done = subprocess.run(words, capture_output=True, text=True, env=variables)
     assert (done.returncode, "MS_JIT" in done.stderr) == (0, False), done.stderr
     report = traindiff.diff(plain, tmp_path)

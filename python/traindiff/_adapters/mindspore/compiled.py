@@ -31,9 +31,11 @@ def compiles_cells() -> bool:
 def explain(observer: Observer, name: str, hidden: str) -> None:
     if not observer.has_explained and observer.step.session.rank == 0:
         observer.has_explained = True
+        # In graph mode, MS_JIT=0 sends MindSpore's own gradient functions into an endless recursion.
+        remedy = "use mode=PYNATIVE_MODE" if internals.in_graph_mode() else "run with MS_JIT=0 in the environment"
         sys.stderr.write(
             f"traindiff: MindSpore compiles `{name}`, which hides {hidden}. Batches, the loss and weights are "
-            "recorded. To see the rest, run with MS_JIT=0 in the environment.\n"
+            f"recorded. To see the rest, {remedy}.\n"
         )
 
 

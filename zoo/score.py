@@ -309,7 +309,7 @@ def main() -> int:
 
     for framework in {case.frameworks[1] for case in cases}:
         if not forked.is_installed(framework):
-            parser.error(f"{framework} is not installed; run `make setup`, and for MindSpore `make setup-mindspore`")
+            parser.error(f"{framework} is not installed; run `make setup`")
 
     with tempfile.TemporaryDirectory(prefix="traindiff-zoo-") as scratch:
         folder = (options.keep or Path(scratch)).resolve()

@@ -1,4 +1,4 @@
-"""Where MindSpore calls us. It has no global hooks, so its functions are wrapped; with no open session they do nothing."""
+"""Where MindSpore calls us. It has no global hooks, so its functions are wrapped. They do nothing with no session."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mindspore import amp, mint, nn, ops
 
 from ..._session import Session
 from ..guard import notify
-from . import calls, compiled, functional, internals, process, training
+from . import calls, compiled, datasets, functional, internals, process, training
 from .around import wrap
 from .observer import Observer
 
@@ -20,6 +20,7 @@ def install() -> None:
     observe = functools.partial(wrap, Observer)
     observe(nn.Cell, "__call__", calls.around_cell)
     observe(*internals.JIT, compiled.around_jit)
+    internals.decorate_other_captures(compiled.observing)
     observe(*internals.FORWARD, training.around_forward)
     observe(*internals.BACKWARD, training.around_backward)
     for scaler in (amp.DynamicLossScaler, amp.StaticLossScaler):
@@ -30,6 +31,10 @@ def install() -> None:
     for name in functional.LOSSES:
         for namespace in (ops, mint.nn.functional):
             observe(namespace, name, functools.partial(functional.around_loss, name))
+    observe(internals.DATASET_ITERATOR, "__next__", datasets.around_next)
+    source = mindspore.dataset.GeneratorDataset
+    if hasattr(source, "prepare_multiprocessing"):
+        source.prepare_multiprocessing = datasets.noting_orders(source.prepare_multiprocessing)
     for operator in internals.dropout_operators():
         observe(operator, "__call__", functional.around_dropout)
 

@@ -207,6 +207,8 @@ void IndexedStep::index_parameters() {
       groups[event.name + "/" + event.slot] = &event;
       has_optimizer = true;
       skipped |= number(event.attributes, "@skipped").value_or(0) != 0;
+    } else if (event.kind == Kind::total) {
+      hides_gradients |= event.name == "hidden" && event.slot == "gradients";
     } else if (event.kind == Kind::scaler) {
       has_scaler = true;
       skipped |= event.slot == "update" && !has_optimizer;

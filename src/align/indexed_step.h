@@ -117,8 +117,9 @@ class IndexedStep {
   size_t backward_passes = 0;
   double loss_scale = 1;
   bool has_scaler = false;
-  bool has_optimizer = false;  // one stepped
-  bool skipped = false;        // a loss scaler left the update out
+  bool has_optimizer = false;    // one stepped
+  bool hides_gradients = false;  // the whole step was compiled
+  bool skipped = false;          // a loss scaler left the update out
 
  private:
   void index_forward();

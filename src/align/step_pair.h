@@ -83,6 +83,7 @@ struct StepPair {
   bool detailed() const { return a.step().detailed && b.step().detailed; }
   bool parallel() const { return a.ranks != nullptr; }  // either is a job of several ranks
   bool lacks_ranks() const;
+  bool hides_gradients() const { return a.hides_gradients || b.hides_gradients; }
   bool complete() const { return a.step().complete && b.step().complete; }
 };
 

@@ -113,6 +113,7 @@ void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Join
     starts_mid_run_ = indexed_a.step().index > 0;
   }
   brief_steps_ += detailed ? 0 : 1;
+  hidden_gradients_ |= step.hides_gradients();
   for (const IndexedStep* run : {&indexed_a, &indexed_b}) {
     hidden_training_ |= run->backward_passes == 0 && last_total(*run, "hidden") != nullptr;
     unplaced_stages_ |= detailed && run->ranks != nullptr && run->ranks->missing.empty() &&
@@ -283,6 +284,12 @@ Report Comparison::finish() {
     note.step = blurred_from_.value_or(coverage_.judged_steps->second + 1);
     note.phase = Phase::forward;
     report.notes.push_back(note);
+  }
+  if (hidden_gradients_) {
+    report.notes.push_back(
+        reason("A whole step is compiled, so its modules and gradients are hidden. Only the batches, the loss, the "
+               "optimizer's settings and the weights were compared.",
+               "to see the rest, run it in PyNative mode and without jit."));
   }
   if (only_norms_) {
     report.notes.push_back(

@@ -62,6 +62,7 @@ class Comparison {
   bool any_detail_ = false;
   bool starts_mid_run_ = false;  // the first step with detail is not the runs' first
   bool hidden_training_ = false;
+  bool hidden_gradients_ = false;
   bool unplaced_stages_ = false;
   bool only_norms_ = false;  // of some parameter, or of most activations
   int64_t brief_steps_ = 0;

@@ -34,8 +34,10 @@ void Ledger::locate(const std::function<std::vector<int64_t>(const std::string&,
   }
 }
 
-bool Ledger::has(std::string_view cause) const {
-  return std::ranges::any_of(findings_, [&](const Entry& entry) { return entry.finding.cause == cause; });
+bool Ledger::has(std::string_view cause, std::optional<std::string_view> kind) const {
+  return std::ranges::any_of(findings_, [&](const Entry& entry) {
+    return entry.finding.cause == cause && kind.value_or(entry.kind) == entry.kind;
+  });
 }
 
 std::vector<Finding> Ledger::findings() const {

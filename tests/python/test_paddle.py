@@ -60,7 +60,7 @@ def test_the_launchers_ranks_are_one_run(paddle, tmp_path):
         master = f"127.0.0.1:{free.getsockname()[1]}"
     launch = [sys.executable, "-m", "paddle.distributed.launch", "--nproc_per_node=2", "--host=127.0.0.1"]
     launch += [f"--master={master}", f"--log_dir={tmp_path}/log", script, "b", "0"]
-    variables = {"PYTHONPATH": f"{ROOT}/zoo:{ROOT}/zoo/paddle", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    variables = {"PYTHONPATH": f"{ROOT}/zoo", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     words = [TRAINDIFF, "record", "--strict", "-o", tmp_path / "b", "--", *launch]
     done = subprocess.run(words, capture_output=True, text=True, env=os.environ | variables, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr

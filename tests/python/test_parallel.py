@@ -18,8 +18,8 @@ def cases(names):
 
 
 HARMLESS = cases(
-    "ddp_long ddp_whole_batch ddp_dropout_twice fsdp1_flat fsdp2_uneven zero sequence slices slices_uneven context experts "
-    "zero_bubble_v pipeline_tied relay_sequence_first tensor_against_pipeline"
+    "ddp_long ddp_whole_batch ddp_dropout_twice fsdp1_flat fsdp2_uneven zero sequence slices slices_uneven context "
+    "experts foreign_dtensor fsdp2_no_update zero_bubble_v pipeline_tied relay_sequence_first tensor_against_pipeline"
 )
 FAULTS = cases(
     "ddp_hook_sums ddp_no_sampler ddp_same_dropout ddp_zeroed_before_sync all_reduce_no_broadcast fsdp2_equal_shards "

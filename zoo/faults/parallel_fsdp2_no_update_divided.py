@@ -1,4 +1,4 @@
-"""A script takes one backward pass to compare gradients, and divides a loss whose gradients fully_shard already averages."""
+"""One backward pass and no update. The loss is divided, though fully_shard already averages its gradients."""
 
 from batches import tokens
 from decoder import Decoder

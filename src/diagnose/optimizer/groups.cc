@@ -112,7 +112,7 @@ void Groups::judge(const StepPair& step, Suspicions& suspicions) {
     for (const std::string& key : differing_keys(*a, *b)) {
       if (!cause_of(key) || (key == "lr" && !link.rates.differ(rate_a, rate_b))) continue;
       if (!step.detailed() && link.alternating && same_in_some_order(groups_a, groups_b, key)) continue;
-      if (!link.differing.insert(key).second || step.detailed()) continue;
+      if (!link.differing.insert(key).second || (step.detailed() && !step.hides_gradients())) continue;
       Finding finding = setting_finding(*a, *b, key, step.index, link.parameter);
       finding.count = 0;
       if (link.alternating || link.parameter.empty()) finding.where.reset();

@@ -215,7 +215,7 @@ void judge_unreached(Inquiry& inquiry) {
 
 void judge_accumulation(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
-  if (!step.complete() || step.a.backward_passes + step.b.backward_passes == 0) return;
+  if (!step.complete() || step.hides_gradients() || step.a.backward_passes + step.b.backward_passes == 0) return;
   // A run that never updates is one long step, which the rule for updates explains.
   if (reaches_update(step.a) != reaches_update(step.b) && step.a.backward_passes != step.b.backward_passes) return;
   const bool structure = judge_missing(inquiry);

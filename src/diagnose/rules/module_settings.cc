@@ -53,7 +53,8 @@ void SettingsRule::judge(Inquiry& inquiry) {
       const std::string class_name = call.a->class_name();
       Finding finding = inquiry.finding("model.forward", Phase::forward, call.a->name);
       for (const SettingDifference& difference : differing_settings(*call.a->attributes, *call.b->attributes)) {
-        const bool shapes = call.is_leaf() && inquiry.faulted && moves_window(difference.key_a);
+        const bool shapes = call.is_leaf() && inquiry.faulted && moves_window(difference.key_a) &&
+                            !inquiry.ledger.has("model.structure", class_name);
         if (!(difference.numeric || shapes) || (only_trains(difference.key_a) && !call.a->training())) continue;
         const std::string key = fmt::format("{} {} {} {}", call.a->name, difference.key_a, to_string(difference.a),
                                             to_string(difference.b));

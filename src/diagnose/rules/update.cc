@@ -129,8 +129,11 @@ void UpdateRule::judge(Inquiry& inquiry) {
       found = true;
       continue;
     }
-    if (!pair.applied && !pair.gradient) continue;
+    const bool hidden = step.hides_gradients() && !pair.applied;
+    if (!pair.applied && !pair.gradient && !hidden) continue;
+    const Gap assumed{.fit = Gap::Fit::norms, .error = kBackwardGain * std::max(inquiry.forward.error, kFloat32Unit)};
     const std::optional<Gap> gradient = pair.applied      ? pair.applied
+                                        : hidden          ? assumed
                                         : step.parallel() ? inquiry.gradient_gap(pair, 1)
                                                           : pair.gradient;
     if (!gradient->measured() || !pair.updated || pair.updated->fit != Gap::Fit::grids) continue;
@@ -160,6 +163,13 @@ void UpdateRule::judge(Inquiry& inquiry) {
                                   difference_text(tensors, factor));
     finding.evidence = {{"error", gap.error}, {"incoming", error}, {"tolerance", allowed}};
     explain_update(pair, finding);
+    if (hidden) {
+      finding.cause = "unexplained";
+      finding.summary =
+          fmt::format("The forward pass agrees, and the update {}. The gradients are hidden in compiled code.",
+                      difference_text(tensors, factor));
+      finding.fix = "record both runs without compilation, to see whether the gradients or the optimizers differ.";
+    }
     inquiry.ledger.add(finding, "update", finding.cause == "optim.state" ? inquiry.basis() : Ledger::Basis::residual);
     found = true;
   }

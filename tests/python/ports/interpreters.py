@@ -48,6 +48,6 @@ def python_with(framework: str) -> Iterator[Python]:
             importlib.metadata.version("paddlepaddle" if framework == "paddle" else framework)
         except importlib.metadata.PackageNotFoundError:
             pytest.skip(f"{framework} is not installed")
-    path = [ROOT / "zoo", ROOT / "zoo" / framework]
+    path = [ROOT / "zoo"]
     with warm.command(None, framework, str(own) if own.exists() else sys.executable, path) as words:
         yield Python(framework, words)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -34,6 +35,10 @@ class Labels {
       : names_(names), counts_a_(count_calls(pass.a)), counts_b_(count_calls(pass.b)) {
     for (const auto& [name_b, name_a] : names.modules) paired_a_.insert(name_a);
     for (const auto& [name, partner] : names.parameters) owners_.insert(owner_of(name));
+    for (const Fusion& fusion : names.fusions) {
+      fused_.emplace(fusion.whole_in_b, owner_of(fusion.whole));
+      for (const std::string& part : fusion.parts) fused_.emplace(!fusion.whole_in_b, owner_of(part));
+    }
   }
 
   std::vector<std::string> of(const MicroBatch& micro_batch, bool is_b) const {
@@ -44,7 +49,7 @@ class Labels {
       const std::optional<std::string_view> name = shared_name(call->name, is_b);
       // A module with no such partner, like an activation, is known by its class and by what it follows.
       const std::string stem = name ? std::string(*name) : fmt::format("{}>{}", anchor, call->common_class());
-      const bool pairs = name || call->is_leaf();
+      const bool pairs = name || (call->is_leaf() && !fused_.contains({is_b, call->name}));
       labels.push_back(pairs ? fmt::format("{}#{}", stem, seen[stem]++) : std::string());
       if (name && call->is_leaf()) anchor = labels.back();
     }
@@ -71,6 +76,7 @@ class Labels {
   Counts counts_b_;
   std::unordered_set<std::string_view> paired_a_;
   std::unordered_set<std::string_view> owners_;
+  std::set<std::pair<bool, std::string_view>> fused_;  // whether it is b's, and a module that has no single partner
 };
 
 // Each label's call in every micro-batch, or with `in_any` in those that have it: an expert is called where it lives.

@@ -97,10 +97,12 @@ void Groups::judge(const StepPair& step, Suspicions& suspicions) {
   const std::vector<const Event*> groups_a = step.a.all(Kind::optimizer);
   const std::vector<const Event*> groups_b = step.b.all(Kind::optimizer);
   if (groups_a.empty() || groups_b.empty()) return;
-  if (step.detailed()) {
+  const bool replayed = step.detailed() && !step.hides_gradients();
+  if (replayed) {
     link(step);
   } else if (links_.empty() && groups_a.size() == 1 && groups_b.size() == 1) {
     links_[{label(*groups_a.front()), label(*groups_b.front())}] = {.parameters = 1, .current = true};
+    if (!step.parameters.empty()) links_.begin()->second.parameter = step.parameters.front().a->name;
   }
   for (auto& [labels, link] : links_) {
     const Event* a = link.current ? find_group(groups_a, labels.first) : nullptr;
@@ -112,7 +114,7 @@ void Groups::judge(const StepPair& step, Suspicions& suspicions) {
     for (const std::string& key : differing_keys(*a, *b)) {
       if (!cause_of(key) || (key == "lr" && !link.rates.differ(rate_a, rate_b))) continue;
       if (!step.detailed() && link.alternating && same_in_some_order(groups_a, groups_b, key)) continue;
-      if (!link.differing.insert(key).second || (step.detailed() && !step.hides_gradients())) continue;
+      if (!link.differing.insert(key).second || replayed) continue;
       Finding finding = setting_finding(*a, *b, key, step.index, link.parameter);
       finding.count = 0;
       if (link.alternating || link.parameter.empty()) finding.where.reset();

@@ -61,11 +61,13 @@ void Port::learn(const StepPair& step) {
       classes_b_.emplace(call.b->name, call.b->class_name());
     }
   }
+  const std::vector<const Event*> groups = step.b.all(Kind::optimizer);
+  has_groups_ |= groups.size() > 1;
   for (const ParameterPair& pair : step.parameters) {
-    if (pair.a->group == nullptr || pair.b->group == nullptr || updates_.contains(pair.a->name)) continue;
-    updates_.emplace(pair.a->name,
-                     Update{optimizer::class_of(*pair.b->group), optimizer::declared_formula(*pair.a->group),
-                            optimizer::declared_formula(*pair.b->group)});
+    const Event* group_b = step.b.hides_gradients && groups.size() == 1 ? groups.front() : pair.b->group;
+    if (pair.a->group == nullptr || group_b == nullptr || updates_.contains(pair.a->name)) continue;
+    updates_.emplace(pair.a->name, Update{optimizer::class_of(*group_b), optimizer::declared_formula(*pair.a->group),
+                                          optimizer::declared_formula(*group_b)});
   }
 }
 
@@ -76,13 +78,18 @@ void Port::reword(Finding& finding) const {
   if (finding.cause == "model.structure") reword_bias(finding);
   if (finding.cause.starts_with("optim.")) reword_optimizer(finding);
   if (finding.evidence.contains("attribute")) reword_layer(finding);
+  if (framework_b_ != kPaddle || !has_groups_) return;
+  if (finding.cause == "optim.lr") finding.fix += " A group's learning_rate is a factor on the optimizer's.";
+  if (finding.cause == "grad.clip") finding.fix += " It clips each group by its own norm, so use one group.";
 }
 
 void Port::reword_randomness(Finding& finding) const {
   const bool drawn = finding.cause == "init.weights" && !finding.evidence.contains("transposed");
   const bool shuffled = finding.cause == "data.order";
   if (!drawn && !shuffled && finding.cause != "rng.stream") return;
-  finding.fix = fmt::format(
+  const bool other_size = finding.fix.starts_with("use a's initialiser");
+  finding.fix = other_size ? "use a's initialiser in b. Even then, " : "";
+  finding.fix += fmt::format(
       "no seed makes {} {} as {} does. {} b from a: `traindiff record --keep weights,batches,masks -o ref -- {}`, then "
       "`traindiff record --from ref -o new -- {}`.",
       title_of(framework_b_), shuffled ? "shuffle" : "draw", title_of(framework_a_),

@@ -44,6 +44,7 @@ class Port {
   const DiffOptions& options_;
   std::string framework_a_;
   std::string framework_b_;
+  bool has_groups_ = false;                                    // b's optimizer has several
   std::map<std::string, Layer, std::less<>> layers_;           // by a's name
   std::map<std::string, std::string, std::less<>> classes_b_;  // by b's name
   std::map<std::string, Update, std::less<>> updates_;         // by a's name of a parameter

@@ -153,6 +153,7 @@ void UpdateRule::judge(Inquiry& inquiry) {
                             kForwardGain * std::max(gap.unit, kFloat32Unit);
     const double allowed =
         rounding + (error == 0 ? 0 : kAdaptiveError + kForwardGain * error + kSignFlipGain * std::sqrt(error));
+    if (hidden) inquiry.resolution = std::max(inquiry.resolution.value_or(0), allowed);
     if ((error == 0 ? gap.error : gap.median_error) <= allowed && !pair.updated->nonfinite_differs) continue;
 
     Finding finding = inquiry.finding("optim.rule", Phase::update, pair.a->name);

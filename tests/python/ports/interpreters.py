@@ -48,6 +48,5 @@ def python_with(framework: str) -> Iterator[Python]:
             importlib.metadata.version("paddlepaddle" if framework == "paddle" else framework)
         except importlib.metadata.PackageNotFoundError:
             pytest.skip(f"{framework} is not installed")
-    path = [ROOT / "zoo"]
-    with warm.command(None, framework, str(own) if own.exists() else sys.executable, path) as words:
+    with warm.command(None, framework, str(own) if own.exists() else sys.executable, [ROOT / "zoo"]) as words:
         yield Python(framework, words)

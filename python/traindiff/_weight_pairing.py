@@ -37,7 +37,7 @@ class WeightPairing:
 
         needed = (spec for spec in specs if spec.name in self._pairs or not self._may_skip(spec))
         if problems := [problem for spec in needed if (problem := _problem(spec, self._pairs.get(spec.name)))]:
-            raise _misfit(problems + self._left_over())
+            raise _misfit(problems + self._left_over() + self._likely_ties(specs))
         return {spec.name: self._pairs[spec.name] for spec in specs if spec.name in self._pairs}
 
     def check_all_taken(self) -> None:
@@ -65,6 +65,15 @@ class WeightPairing:
             joined = tuple(self._kept[part.name] for part in parts)
             self._take(whole, Kept(parts[0]._replace(shape=whole.shape), "", 0, joined))
             self._taken.update(part.name for part in parts)
+
+    def _likely_ties(self, specs: Sequence[Spec]) -> list[str]:
+        """A tied tensor is kept once, so it leaves an untied copy of it without a partner."""
+        ties = []
+        for spec in self._unpaired(specs):
+            alike = [name for name in self._taken if _alike(spec, self._kept[name].spec)]
+            if len(spec.shape) == 2 and len(alike) == 1:
+                ties.append(f"{spec.name} may be tied to {alike[0]} there")
+        return ties
 
     def _may_skip(self, spec: Spec) -> bool:
         return self._skip_biases and spec.name.rpartition(".")[2] == "bias"

@@ -49,12 +49,14 @@ class Labels {
       const std::optional<std::string_view> name = shared_name(call->name, is_b);
       // A module with no such partner, like an activation, is known by its class and by what it follows.
       const std::string stem = name ? std::string(*name) : fmt::format("{}>{}", anchor, call->common_class());
-      const bool pairs = name || (call->is_leaf() && !fused_.contains({is_b, call->name}));
+      const bool pairs = name || (call->is_leaf() && !is_fused(*call, is_b));
       labels.push_back(pairs ? fmt::format("{}#{}", stem, seen[stem]++) : std::string());
       if (name && call->is_leaf()) anchor = labels.back();
     }
     return labels;
   }
+
+  bool is_fused(const Call& call, bool is_b) const { return fused_.contains({is_b, call.name}); }
 
  private:
   std::optional<std::string_view> shared_name(std::string_view name, bool is_b) const {
@@ -228,6 +230,11 @@ void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double 
   }
   std::ranges::copy_if(pass.b.front()->calls, std::back_inserter(pass.only_b),
                        [&](const Call* call) { return !paired_b.contains(call); });
+  for (const bool is_b : {false, true}) {
+    for (const Call* call : is_b ? pass.only_b : pass.only_a) {
+      if (labels.is_fused(*call, is_b)) pass.fused.insert(call);
+    }
+  }
   pair_watches(pass);
 }
 

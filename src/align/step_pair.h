@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -50,6 +51,7 @@ struct PassPair {
   std::vector<TensorPair> watches;
   std::vector<const Call*> only_a;
   std::vector<const Call*> only_b;
+  std::set<const Call*> fused;  // those of them that are one module in one run and several in the other
 
   bool trains() const { return a.front()->trains || b.front()->trains; }
   bool joined() const { return a.size() > 1 || b.size() > 1; }

@@ -25,7 +25,7 @@ QUICK_CASES = {
     "mindspore": "mlp_accumulation conv_net_one_step_cell transformer_split_qkv mlp_graph_mode mlp_loss_scaler "
     "batchnorm_momentum dataset_shuffles warmup_from_zero",
     "paddle": "mlp conv_net transformer split_qkv fit to_static_bytecode batchnorm_momentum clip_each_tensor "
-    "decay_skips_biases square_weight_not_transposed",
+    "decay_skips_biases square_weight_not_transposed split_qkv_not_scaled attention_heads",
 }
 
 pytestmark = pytest.mark.xdist_group("frameworks")

@@ -10,10 +10,20 @@ from torch import nn
 RANKS = (1, 2)
 
 
+class Mesh:
+    mesh = torch.arange(WORLD)
+
+    def size(self, _):
+        return WORLD
+
+    def get_coordinate(self):
+        return [RANK]
+
+
 class RowShard(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
     placements = (SimpleNamespace(dim=0),)
-    device_mesh = SimpleNamespace(mesh=torch.arange(WORLD), size=lambda _: WORLD, get_coordinate=lambda: [RANK])
+    device_mesh = Mesh()
     _is_param = True
 
     @property

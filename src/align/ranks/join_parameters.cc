@@ -174,7 +174,8 @@ void ParameterJoiner::add_update(const Ranks& ranks, const std::vector<const Fam
   std::vector<Event> update;
   for (const Rank& rank : ranks.all) {
     for (const Event* group : rank.step.all(Kind::optimizer)) {
-      if (!leaders_.contains(rank.number) && !(leaders_.empty() && &rank == &ranks.all.front())) break;
+      const bool leads = leaders_.empty() ? &rank == &ranks.all.front() : leaders_.contains(rank.number);
+      if (!leads) break;
       update.emplace_back(*group).name = optimizer_label(rank, *group);
     }
   }

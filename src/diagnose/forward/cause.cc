@@ -56,6 +56,9 @@ bool blame_first_setting(const PlaceCase& c, bool numeric_only) {
   std::vector<SettingDifference> differences = differing_settings(*c.maker()->a->attributes, *c.maker()->b->attributes);
   std::erase_if(differences,
                 [](const SettingDifference& each) { return each.key_a == "momentum" || each.key_a == "inplace"; });
+  // An attention layer computes head_dim from the argument that is to be changed.
+  if (std::ranges::count(differences, "num_heads", &SettingDifference::key_a) > 0)
+    std::erase_if(differences, [](const SettingDifference& each) { return each.key_a == "head_dim"; });
   if (differences.empty() || (numeric_only && !differences.front().numeric)) return false;
   blame_setting(differences.front(), c.maker()->b->class_name(), c.finding);
   return true;
@@ -76,6 +79,8 @@ bool random_stream(const PlaceCase& c) {
       return false;
   }
   if (draw_a == nullptr || draw_b == nullptr) return false;
+  // Other masks are never a common factor apart.
+  if (c.inquiry.crosses_frameworks && is_pure_factor(c.gap(), c.incoming)) return false;
   // From one state, the same numbers are drawn, and a difference that is not of their size has another cause.
   const bool same_state = state_before(step.a, *draw_a) == state_before(step.b, *draw_b);
   const bool same_draws = same_state && text(draw_a->attributes, "@state") == text(draw_b->attributes, "@state");
@@ -99,6 +104,9 @@ bool one_sided_draw(const PlaceCase& c) {
 
 bool other_modules(const PlaceCase& c) {
   if (c.maker() != nullptr && c.maker()->opaque()) return false;
+  // PyTorch's attention calls no module, and the other frameworks' call theirs.
+  if (c.inquiry.crosses_frameworks && c.maker() != nullptr && c.maker()->a->is_leaf() != c.maker()->b->is_leaf())
+    return false;
   const auto first = [&](bool in_b) {
     const std::vector<const Call*> calls = unpaired_before(c.pass, c.place, in_b);
     return calls.empty() ? nullptr : calls.front();

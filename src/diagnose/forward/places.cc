@@ -25,7 +25,7 @@ std::vector<const Call*> unpaired_before(const PassPair& pass, const Place& plac
   std::vector<const Call*> found;
   for (auto call = std::ranges::upper_bound(calls, in_b ? place.since_b : place.since_a, {}, &Call::begin);
        call != calls.end() && (*call)->begin < end; ++call) {
-    if ((*call)->end < end && !(*call)->has_children) found.push_back(*call);
+    if ((*call)->end < end && !(*call)->has_children && !pass.fused.contains(*call)) found.push_back(*call);
   }
   return found;
 }

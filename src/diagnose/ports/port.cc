@@ -34,8 +34,6 @@ constexpr auto kPhrases = std::to_array<Phrase>({
     {"backoff_factor=", "backoff_factor=", "decr_ratio="},
     {"init_scale", "starting scale (`scale_value` or `init_loss_scale`)", "init_loss_scaling"},
     {"autocast", "amp.auto_mixed_precision", "paddle.amp.auto_cast"},
-    {"; `record --level op --only '", "; in PyTorch, `record --level op --only '",
-     "; in PyTorch, `record --level op --only '"},
 });
 
 bool has_other_formula(const optimizer::Formula& a, const optimizer::Formula& b) {
@@ -63,6 +61,11 @@ void Port::learn(const StepPair& step) {
   }
   const std::vector<const Event*> groups = step.b.all(Kind::optimizer);
   has_groups_ |= groups.size() > 1;
+  if (const std::vector<const Event*> groups_a = step.a.all(Kind::optimizer); !groups_a.empty()) {
+    const std::optional<double> rate = number(groups_a.front()->attributes, "lr");
+    if (!first_rate_) first_rate_ = rate;
+    has_schedule_ |= rate != first_rate_;
+  }
   for (const ParameterPair& pair : step.parameters) {
     const Event* group_b = step.b.hides_gradients && groups.size() == 1 ? groups.front() : pair.b->group;
     if (pair.a->group == nullptr || group_b == nullptr || updates_.contains(pair.a->name)) continue;
@@ -77,6 +80,7 @@ void Port::reword(Finding& finding) const {
   reword_calls(finding);
   if (finding.cause == "model.structure") reword_bias(finding);
   if (finding.cause.starts_with("optim.")) reword_optimizer(finding);
+  if (finding.cause == "optim.lr") reword_schedule(finding);
   if (finding.evidence.contains("attribute")) reword_layer(finding);
   if (framework_b_ != kPaddle || !has_groups_) return;
   if (finding.cause == "optim.lr") finding.fix += " A group's learning_rate is a factor on the optimizer's.";
@@ -95,6 +99,7 @@ void Port::reword_randomness(Finding& finding) const {
       title_of(framework_b_), shuffled ? "shuffle" : "draw", title_of(framework_a_),
       shuffled ? "Turn shuffling off in both (`shuffle=False`), or feed" : "Feed", options_.command_a,
       options_.command_b);
+  if (finding.cause == "rng.stream") finding.fix += " If b was fed already, compare the two dropouts' probabilities.";
   if (shuffled && framework_b_ == kMindSpore) finding.summary += " MindSpore's datasets shuffle by default.";
 }
 
@@ -157,6 +162,11 @@ void Port::reword_optimizer(Finding& finding) const {
     const std::optional<std::string> other = optimizer_for(framework_b_, *update.a);
     if (other) {
       finding.fix = fmt::format("use `{}` in place of `{}` in b.", *other, update.class_b);
+      const bool experimental = other->find(".experimental.") != std::string::npos;
+      if (has_schedule_)
+        finding.fix += experimental ? " Give it a's schedule, from mindspore.experimental.optim.lr_scheduler."
+                                    : " Keep b's schedule as its rate.";
+      if (experimental) finding.fix += " `Model` does not accept it: train with value_and_grad or TrainOneStepCell.";
       return;
     }
     if (!sets_one) {
@@ -179,7 +189,18 @@ void Port::reword_optimizer(Finding& finding) const {
   }
 }
 
+void Port::reword_schedule(Finding& finding) const {
+  if (!finding.fix.starts_with("give b's schedule")) return;
+  finding.fix += framework_b_ == kPaddle ? " Model.fit steps it at every batch, unless it is given "
+                                           "`callbacks=paddle.callbacks.LRScheduler(by_step=False, by_epoch=True)`."
+                                         : " MindSpore's nn optimizers step it at every batch, and not once an epoch.";
+}
+
 void Port::reword_calls(Finding& finding) const {
+  if (const size_t at = finding.fix.find("`record --level op"); at != std::string::npos) {
+    finding.fix.resize(at);
+    finding.fix += "check its arguments, and pass its inner tensors to traindiff.watch to narrow it down.";
+  }
   for (const Phrase& phrase : kPhrases) {
     if (const size_t at = finding.fix.find(phrase.pytorch); at != std::string::npos)
       finding.fix.replace(at, phrase.pytorch.size(), framework_b_ == kPaddle ? phrase.paddle : phrase.mindspore);

@@ -38,12 +38,15 @@ class Port {
   void reword_layer(Finding& finding) const;
   void reword_bias(Finding& finding) const;
   void reword_optimizer(Finding& finding) const;
+  void reword_schedule(Finding& finding) const;
   void reword_calls(Finding& finding) const;
   void mention_default(Finding& finding, std::string_view class_name, std::string_view key, const Value& value) const;
 
   const DiffOptions& options_;
   std::string framework_a_;
   std::string framework_b_;
+  std::optional<double> first_rate_;                           // a's
+  bool has_schedule_ = false;                                  // in a
   bool has_groups_ = false;                                    // b's optimizer has several
   std::map<std::string, Layer, std::less<>> layers_;           // by a's name
   std::map<std::string, std::string, std::less<>> classes_b_;  // by b's name

@@ -35,7 +35,8 @@ void JobLayouts::revise_rate(Finding& finding) const {
   const double factor = number(finding.evidence, "b").value_or(0) / number(finding.evidence, "a").value_or(0);
   const double sizes = ranks_b_ / ranks_a_;
   const bool summed = std::abs((factor / sizes) - 1) < kFactorSlack;
-  if (sizes == 1 || !(summed || std::abs((factor * sizes) - 1) < kFactorSlack)) return;
+  const bool divided = std::abs((factor * sizes) - 1) < kFactorSlack;
+  if (sizes == 1 || (!summed && !divided)) return;
   finding.cause = "grad.scale";
   finding.phase = Phase::backward;
   finding.summary = fmt::format(

@@ -94,7 +94,7 @@ void keep_odd_ranks(const StepPair& step, bool in_b, Finding& finding) {
         ranks::unite(odd, {holder.rank->number});
     }
   }
-  if (!odd.empty()) finding.ranks = odd;
+  if (!odd.empty()) finding.ranks = std::move(odd);
 }
 
 // If so, a fault in the forward or the backward pass gives each of them another gradient.

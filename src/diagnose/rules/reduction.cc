@@ -81,9 +81,8 @@ class ReductionCase {
       return number(clip.attributes, "@norm").value_or(0) / number(clip.attributes, "@threshold").value_or(0);
     };
     const double factor = excess(*b) / excess(*a);
-    if (!(excess(*a) > 1 && excess(*b) > 1 && std::isfinite(factor)) ||
-        std::abs(factor - 1) <= std::max(slack_, kLeastHidden))
-      return;
+    const bool both_clip = excess(*a) > 1 && excess(*b) > 1 && std::isfinite(factor);
+    if (!both_clip || std::abs(factor - 1) <= std::max(slack_, kLeastHidden)) return;
     std::vector<const ParameterPair*> pairs;
     for (const ParameterPair& pair : step_.parameters) {
       if (pair.applied) pairs.push_back(&pair);

@@ -70,7 +70,8 @@ int64_t size(const std::vector<const Parameter*>& parameters) {
 
 bool judge_extra(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
-  if (step.only_a.empty() && step.only_b.empty()) return false;
+  // A run that was stopped before it recorded its weights lacks none.
+  if ((step.only_a.empty() && step.only_b.empty()) || (step.parameters.empty() && !step.complete())) return false;
   const std::vector<const Parameter*> only_a = trained(step.only_a);
   const std::vector<const Parameter*> only_b = trained(step.only_b);
   // As many numbers in other tensors, such as a fused projection against three, may be the same model.

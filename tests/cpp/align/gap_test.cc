@@ -14,7 +14,7 @@ constexpr int64_t kRows = 12;
 constexpr int64_t kColumns = 48;
 constexpr int64_t kPerSample = kRows * kColumns;
 
-std::vector<float> noise(unsigned seed) {
+std::vector<float> normal_values(unsigned seed) {
   std::mt19937 generator(seed);
   std::normal_distribution<float> normal;
   std::vector<float> values(kSamples * kPerSample);
@@ -34,8 +34,8 @@ Gap gap_of(const std::vector<float>& a, const std::vector<float>& b) {
 
 TEST(Gap, SplitsAnErrorIntoAFactorAndTheRest) {
   for (unsigned seed = 0; seed < 20; ++seed) {
-    const std::vector<float> a = noise(seed);
-    std::vector<float> b = noise(seed + 100);
+    const std::vector<float> a = normal_values(seed);
+    std::vector<float> b = normal_values(seed + 100);
     for (size_t i = 0; i < b.size(); ++i) b[i] = (1.02F * a[i]) + (0.001F * b[i]);
     const Gap gap = gap_of(a, b);
     EXPECT_NEAR(gap.scale, 0.02, 3e-4);
@@ -46,7 +46,7 @@ TEST(Gap, SplitsAnErrorIntoAFactorAndTheRest) {
 }
 
 TEST(Gap, TheMedianIgnoresOneFlippedValue) {
-  const std::vector<float> a = noise(1);
+  const std::vector<float> a = normal_values(1);
   std::vector<float> b = a;
   b[77] += 5;
   const Gap gap = gap_of(a, b);
@@ -55,7 +55,7 @@ TEST(Gap, TheMedianIgnoresOneFlippedValue) {
 }
 
 TEST(Gap, JoinsMicroBatchesThatComeInAnotherOrder) {
-  const std::vector<float> values = noise(2);
+  const std::vector<float> values = normal_values(2);
   const Fingerprint whole = activation(values.data());
   const Fingerprint first = activation(values.data(), 3);
   const Fingerprint rest = activation(values.data() + (3 * kPerSample), 5);
@@ -65,7 +65,7 @@ TEST(Gap, JoinsMicroBatchesThatComeInAnotherOrder) {
 }
 
 TEST(Gap, TakesOutALossScale) {
-  const std::vector<float> a = noise(3);
+  const std::vector<float> a = normal_values(3);
   std::vector<float> b = a;
   for (float& value : b) value *= 1024;
   const Fingerprint x = activation(a.data());
@@ -76,7 +76,7 @@ TEST(Gap, TakesOutALossScale) {
 }
 
 TEST(Gap, SeesANaNThatTheSumsLeaveOut) {
-  std::vector<float> a = noise(4);
+  std::vector<float> a = normal_values(4);
   a[9] = 0;
   std::vector<float> b = a;
   b[9] = NAN;
@@ -85,7 +85,7 @@ TEST(Gap, SeesANaNThatTheSumsLeaveOut) {
 }
 
 TEST(Gap, KnowsNothingOfOtherSizes) {
-  const std::vector<float> values = noise(5);
+  const std::vector<float> values = normal_values(5);
   const Fingerprint x = activation(values.data());
   const Fingerprint y = activation(values.data(), 4);
   EXPECT_EQ(measure(Operand{{&x}}, Operand{{&y}}).fit, Gap::Fit::shape);

@@ -41,6 +41,8 @@ def test_the_list_has_each_pair_and_its_description() -> None:
         "backward",
         "gelu",
         "pipeline-fsdp",
+        "port-mindspore",
+        "port-paddle",
     ]
 
 

@@ -25,7 +25,7 @@ FAULTS = cases(
     "ddp_hook_sums ddp_no_sampler ddp_same_dropout ddp_zeroed_before_sync all_reduce_no_broadcast fsdp2_equal_shards "
     "fsdp2_scheduler_on_one_rank tensor_shards_swapped tensor_local_norm sequence_norms_not_reduced "
     "slices_input_gradient_not_summed experts_only_local_ones_chosen pipeline_stages_out_of_order pipeline_not_divided "
-    "ddp_reduced_in_bf16 all_reduce_summed_by_hand fsdp2_no_update_divided"
+    "ddp_reduced_in_bf16 all_reduce_summed_by_hand fsdp2_no_update_divided fsdp2_tensor_samples_by_global_rank"
 )
 
 pytestmark = pytest.mark.xdist_group("parallel")

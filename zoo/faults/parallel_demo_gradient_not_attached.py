@@ -3,6 +3,6 @@
 from demo import run_demo
 
 RANKS = (1, 8)
-EXPECT = [{"cause": "grad.missing", "step": 0, "where": "layers.2.*", "ranks": [4, 5]}]
+EXPECT = [{"cause": "grad.missing", "step": 0, "where": "layers.2.*", "ranks": [4, 5], "says": "in layers.2."}]
 
 run_demo("--fault missing")

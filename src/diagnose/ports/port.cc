@@ -33,7 +33,7 @@ constexpr auto kPhrases = std::to_array<Phrase>({
     {"growth_factor=", "scale_factor=", "incr_ratio="},
     {"backoff_factor=", "backoff_factor=", "decr_ratio="},
     {"init_scale", "starting scale (`scale_value` or `init_loss_scale`)", "init_loss_scaling"},
-    {"autocast", "amp.auto_mixed_precision", "paddle.amp.auto_cast"},
+    {"autocast", "auto_mixed_precision", "paddle.amp.auto_cast"},
 });
 
 bool has_other_formula(const optimizer::Formula& a, const optimizer::Formula& b) {

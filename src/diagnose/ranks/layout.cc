@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "align/ranks/ranks.h"
 #include "diagnose/wording.h"
@@ -13,6 +15,34 @@ namespace {
 
 constexpr double kFactorSlack = 0.01;
 
+std::optional<double> data_group_of(const Parameter& parameter) {
+  return number(parameter.start->attributes, "@data_group");
+}
+
+// Whether data-parallel groups hold other shards of it, as they do of a tensor-parallel layer.
+bool is_cut_across_groups(const ranks::Spread& spread) {
+  std::map<double, std::set<Shape>> offsets;
+  for (const ranks::Holder& holder : spread.pieces.front()) {
+    const auto& shard = holder.parameter->weight().shard;
+    if (const auto group = data_group_of(*holder.parameter); group && shard) offsets[*group].insert(shard->offset);
+  }
+  return offsets.size() > 1 && offsets.begin()->second != offsets.rbegin()->second;
+}
+
+// Ranks that share a layer are in other data-parallel groups, so each batch must reach more than one group.
+bool feeds_sharers_apart(const ranks::Ranks& job) {
+  const auto in_one_group = [](const ranks::Line& line) {
+    std::set<std::optional<double>> groups;
+    for (const ranks::Pass* pass : line.stages.front().front()) {
+      const auto& parameters = pass->rank->step.parameters;
+      groups.insert(parameters.empty() ? std::nullopt : data_group_of(parameters.front()));
+    }
+    return line.stages.front().size() == 1 && groups.size() == 1;
+  };
+  return job.missing.empty() && std::ranges::all_of(job.lines, in_one_group) &&
+         std::ranges::any_of(job.parameters, is_cut_across_groups);
+}
+
 }  // namespace
 
 void JobLayouts::learn(const StepPair& step) {
@@ -20,6 +50,9 @@ void JobLayouts::learn(const StepPair& step) {
   ranks_a_ = static_cast<double>(step.a.ranks->world_size);
   ranks_b_ = static_cast<double>(step.b.ranks->world_size);
   lacks_ranks_ |= step.lacks_ranks();
+  for (const bool is_b : {false, true}) {
+    if (step.index == 0 && feeds_sharers_apart(*(is_b ? step.b : step.a).ranks)) fed_apart_ = side(is_b);
+  }
   updates_by_hand_ |= !step.a.has_optimizer && !step.b.has_optimizer;
   const auto updated = [](const ParameterPair& pair) { return pair.updated || pair.applied; };
   const auto scaled = [](const ParameterPair& pair) {
@@ -58,12 +91,29 @@ void JobLayouts::revise(std::vector<Finding>& findings) const {
   }
   for (Finding& finding : findings) {
     if (updates_by_hand_ && finding.cause == "optim.lr" && finding.step == 0) revise_rate(finding);
+    if (fed_apart_ && finding.cause == "model.forward" && finding.step == 0 &&
+        !finding.evidence.contains("attribute")) {
+      finding.summary =
+          fmt::format("Ranks that share a layer are given other batches, so {} combines parts of other samples.",
+                      finding.where.value_or("").empty() ? "the model" : *finding.where);
+      finding.cause = "data.values";
+      finding.phase = Phase::data;
+      finding.run = *fed_apart_;
+      finding.where.reset();
+      finding.ranks.clear();
+      finding.fix =
+          "choose each rank's samples by its rank in the data-parallel group, and not by its global or tensor-parallel "
+          "rank.";
+    }
     if (lacks_ranks_ && (finding.cause == "model.backward" || finding.cause == "grad.lost")) {
       finding.cause = "unexplained";
       finding.summary = "The gradients differ. With a rank missing, the loss and the reduction can't be judged.";
       finding.fix = "copy in the missing rank's files, or record the job again.";
     }
   }
+  // Such ranks count on one batch to keep their copies equal.
+  if (fed_apart_ && std::ranges::count(findings, "data.values", &Finding::cause) > 0)
+    std::erase_if(findings, [](const Finding& finding) { return finding.cause == "grad.unsynced"; });
 }
 
 }  // namespace traindiff

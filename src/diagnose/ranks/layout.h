@@ -1,6 +1,7 @@
 // What the two jobs' layouts change about the findings of rules that know nothing of ranks.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "align/step_pair.h"
@@ -21,6 +22,7 @@ class JobLayouts {
 
   double ranks_a_ = 1;
   double ranks_b_ = 1;
+  std::optional<Side> fed_apart_;  // the run whose ranks share a layer and not a batch
   bool lacks_ranks_ = false;
   bool updates_by_hand_ = false;
   bool left_factor_open_ = false;

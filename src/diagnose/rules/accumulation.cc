@@ -65,6 +65,14 @@ bool is_reached(const Inquiry& inquiry, const ParameterPair& pair, bool in_b) {
          !(in_b ? host->b : host->a)->output_gradients.empty();
 }
 
+// The innermost module that holds them all; empty if that is the whole model.
+std::string_view common_module(const std::vector<const ParameterPair*>& pairs) {
+  std::string_view module = owner_of(pairs.front()->a->name);
+  const auto holds = [&](const ParameterPair* pair) { return pair->a->name.starts_with(std::string(module) + "."); };
+  while (!module.empty() && !std::ranges::all_of(pairs, holds)) module = owner_of(module);
+  return module;
+}
+
 bool judge_missing(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
   std::vector<const ParameterPair*> missing;
@@ -102,6 +110,8 @@ bool judge_missing(Inquiry& inquiry) {
   finding.run = side(in_b);
   finding.summary = fmt::format("{} has a gradient for it and {} has {}.", letter(!in_b), letter(in_b),
                                 lacking.gradient() == nullptr ? "none" : "one of zeros");
+  if (const std::string_view module = common_module(missing); missing.size() > 2 && !module.empty())
+    finding.summary += fmt::format(" All of them are in {}.", module);
   finding.evidence = {{"requires_grad_a", pair.a->trainable()}, {"requires_grad_b", pair.b->trainable()}};
   const ranks::Ranks* job = (in_b ? step.b : step.a).ranks;
   for (const ParameterPair* each : job != nullptr ? missing : decltype(missing)())

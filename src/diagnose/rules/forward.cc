@@ -85,8 +85,10 @@ class Walk {
     if (gap.fit == Gap::Fit::shape || gap.nonfinite_differs) return true;
     const bool can_flip = errors_.worst.error > 0 || incoming.error > 0;
     if (gap.integers) {
-      flipped_ |= can_flip && !gap.same_bits;
-      return !can_flip && !gap.same_bits;
+      // Joined micro-batches have no hash in common with a whole batch, so there the grids decide.
+      const bool differs = !gap.same_bits && (!pass_.joined() || gap.fit != Gap::Fit::grids || gap.error > 0);
+      flipped_ |= can_flip && differs;
+      return !can_flip && differs;
     }
     const bool chooses = flipped_ || (place.maker != nullptr && routers_.contains(*place.maker->a));
     if (!can_flip || !chooses) return is_fault(gap, incoming);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "align/ranks/ranks.h"
@@ -100,7 +101,8 @@ void JobLayouts::revise(std::vector<Finding>& findings) const {
       finding.phase = Phase::data;
       finding.run = *fed_apart_;
       finding.where.reset();
-      finding.ranks.clear();
+      finding.ranks.resize(static_cast<size_t>(finding.run == Side::b ? ranks_b_ : ranks_a_));
+      std::iota(finding.ranks.begin(), finding.ranks.end(), 0);
       finding.fix =
           "choose each rank's samples by its rank in the data-parallel group, and not by its global or tensor-parallel "
           "rank.";

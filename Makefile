@@ -11,13 +11,13 @@ TORCH := torch==2.13.0
 MINDSPORE := mindspore==2.10.0 'numpy<2'
 MINDSPORE_VENV := $(CURDIR)/.venv-mindspore
 PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
-  libprotozero-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv
+  libprotozero-dev librandom123-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
 # What `pip install` compiles or copies. Folders are listed so that a removed file counts as a change.
 INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt docs/causes.md \
-  $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py)
+  $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py python/demos/libraries/*)
 
 # The build's units, most of which are batches of files.
 UNITS := 'import json; print(*(unit["file"] for unit in json.load(open("build/compile_commands.json")) \
@@ -27,7 +27,7 @@ SITE := 'import sysconfig; print(sysconfig.get_path("purelib"))'
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup setup-venv packages build demo test test-mindspore lint format bench zoo
+.PHONY: setup setup-venv packages build demo test test-mindspore test-gpu lint format bench zoo
 
 # System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
 setup-venv:
@@ -51,6 +51,11 @@ test: build
 
 test-mindspore: setup
 	pytest tests/python -k mindspore
+
+# It needs an NVIDIA GPU, and so a .venv whose PyTorch was built for one.
+test-gpu: setup-venv
+	pytest -n 4 tests/gpu
+	python zoo/score.py --gpu --jobs 4
 
 lint: setup-venv
 	clang-format --dry-run --Werror $(CPP)

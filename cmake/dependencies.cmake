@@ -84,6 +84,12 @@ if(NOT protozero_FOUND)
   target_include_directories(traindiff::protozero INTERFACE ${protozero_SOURCE_DIR}/include)
 endif()
 
+traindiff_find_files(random123 Random123/philox.h HEADER_ONLY)
+if(NOT random123_FOUND)
+  traindiff_fetch(random123 DEShawResearch/random123 v1.14.0 SOURCE_SUBDIR include)
+  target_include_directories(traindiff::random123 INTERFACE ${random123_SOURCE_DIR}/include)
+endif()
+
 if(TRAINDIFF_DEVELOPER)
   traindiff_package(GTest 1.11 google/googletest v1.15.2)
 endif()

@@ -11,6 +11,8 @@ namespace traindiff {
 void bind_fingerprint(nanobind::module_& module);
 void bind_recorder(nanobind::module_& module);
 void bind_diff(nanobind::module_& module);
+void bind_environment(nanobind::module_& module);
+void bind_random(nanobind::module_& module);
 
 namespace {
 
@@ -36,4 +38,6 @@ NB_MODULE(_core, module) {
   traindiff::bind_fingerprint(module);
   traindiff::bind_recorder(module);
   traindiff::bind_diff(module);
+  traindiff::bind_environment(module);
+  traindiff::bind_random(module);
 }

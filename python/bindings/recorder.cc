@@ -90,6 +90,7 @@ void bind_recorder(nb::module_& module) {
       .def_prop_ro("detailed", &Recorder::detailed)
       .def_prop_ro("updated", &Recorder::updated)
       .def_prop_ro("started", &Recorder::started)
+      .def_prop_ro("has_step", &Recorder::has_step)
       .def_prop_ro("pending", &Recorder::pending)
       .def(
           "add",

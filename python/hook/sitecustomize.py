@@ -1,8 +1,8 @@
 """The start-up hook. `traindiff record` puts this folder first on PYTHONPATH, so each Python under it runs this file.
 
 It waits until the user's code has imported a framework, and then attaches the recorder. It imports no framework itself,
-since the order of imports changes results, and nothing else that Python has not loaded already. It must work on
-Python 3.7, and where traindiff is not installed.
+since the order of imports changes results, and nothing else that Python has not loaded already. All in this folder must
+work on Python 3.7, and where traindiff is not installed.
 
 It tells `record` how far this process got, which explains an empty recording: "started", then "attached", "missing"
 or "failed".
@@ -15,12 +15,19 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
+    from typing import Callable
 
-_waiting_for = {"torch", "mindspore", "paddle"}
+_RECORDS = bool(os.environ.get("TRAINDIFF_RECORD"))
+_DESCRIBES = bool(os.environ.get("TRAINDIFF_DESCRIBE"))  # for `traindiff env`
+
+# Now, while this folder is still on the path.
+if os.environ.get("TRAINDIFF_EXPERIMENT"):
+    import _traindiff_experiment
+
+    _traindiff_experiment.begin()
+if _RECORDS or _DESCRIBES:
+    import _traindiff_imports
+    import _traindiff_seeds
 
 
 def _report(kind: str, detail: str) -> None:
@@ -38,58 +45,23 @@ def _report(kind: str, detail: str) -> None:
         pass
 
 
-def _attach(framework: str) -> None:
-    if framework not in _waiting_for:
-        return
-    _waiting_for.remove(framework)
+def _call_package(function: str, *args: str) -> None:
     try:
-        from traindiff._startup import attach
+        from traindiff import _startup
 
-        attach(framework)
+        getattr(_startup, function)(*args)
     except Exception as error:
         # A clone named traindiff in the working folder imports as an empty package.
-        if isinstance(error, ModuleNotFoundError) and error.name in ("traindiff", "traindiff._startup"):
+        if isinstance(error, ImportError) and error.name == "traindiff":
             _report("missing", sys.executable)
         else:
             _report("failed", f"{sys.executable} could not load traindiff: {error!r}")
     else:
-        _report("attached", framework)
+        _report("attached", " ".join(args))
 
 
-class _AttachingLoader:
-    """Stands in for a framework's loader until the import starts, so that merely finding it attaches nothing."""
-
-    def __init__(self, spec: ModuleSpec) -> None:
-        self._spec = spec
-        self._loader: Any = spec.loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loader"), name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        _attach(self._spec.name)
-
-
-class _FrameworkFinder:
-    """Stays on sys.meta_path for good: taking it off would make an import in another thread skip a finder."""
-
-    # Another tool's finder may ask all the others in turn, as this one does.
-    _searching = False
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _waiting_for or self._searching:
-            return None
-        self._searching = True
-        try:
-            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec = next(filter(None, specs), None)
-        finally:
-            self._searching = False
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _AttachingLoader(spec)  # type: ignore[assignment]
-        return spec
+def _attaching(framework: str) -> Callable[[], None]:
+    return lambda: _call_package("attach", framework)
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -106,15 +78,21 @@ def _run_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-def _watch_imports() -> None:
+def _begin() -> None:
     _report("started", sys.executable)
-    sys.meta_path.insert(0, _FrameworkFinder())
-    for framework in _waiting_for.intersection(sys.modules):
-        _attach(framework)
+    _traindiff_imports.watch()
+    if _DESCRIBES:
+        import atexit
+
+        atexit.register(_call_package, "describe")
+        return
+    _traindiff_seeds.pin()
+    for framework in ("torch", "mindspore", "paddle"):
+        _traindiff_imports.when_imported(framework, _attaching(framework))
 
 
 try:
     _run_hidden_sitecustomize()
 finally:
-    if os.environ.get("TRAINDIFF_RECORD"):
-        _watch_imports()
+    if _RECORDS or _DESCRIBES:
+        _begin()

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from typing import Any, TypeVar, Union
 
 from . import _core, _startup
+from ._environment.numerics import FRAMEWORKS
 from ._imports import when_imported
 from ._kept import KINDS
-from ._session import FRAMEWORKS, LEVELS, Options, Session, sessions
+from ._session import LEVELS, Options, Session, sessions
 
 _Path = Union[str, "os.PathLike[str]"]
 _Tensor = TypeVar("_Tensor")

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import platform
 import sys
 import time
 from collections.abc import Mapping
-from typing import Callable, NamedTuple, NoReturn, Protocol, Union
+from typing import Callable, NamedTuple, NoReturn, Protocol
 
 from . import _core, _status
 from ._core import Fingerprint, Kind, Reason
+from ._environment.facts import Value as Value
+from ._environment.watcher import Watcher
 
-Value = Union[bool, int, float, str]
 Attributes = Mapping[str, Value]
 
-FRAMEWORKS = ("torch", "mindspore", "paddle")
 
 LEVELS = ("step", "module", "op")
 
@@ -53,6 +54,8 @@ class Options:
     keep: tuple[str, ...] = ()
     feed: Feed | None = None
     jitter: bool = False
+    pins: tuple[str, ...] = ()
+    seed: int = 0  # of the pins
 
 
 class Group(NamedTuple):
@@ -90,6 +93,7 @@ class Session:
         self.micro_batch = 0
         self.rank = 0
         self.world_size = 1
+        self.environment = Watcher(functools.partial(self.emit, Kind.environment))
         self._started_ns = time.time_ns()
         self._late: list[tuple[int, Callable[[], Attributes]]] = []
 
@@ -132,6 +136,8 @@ class Session:
             attributes["steps"] = self.options.steps
         if self.options.jitter:
             attributes["jitter"] = True
+        if self.options.pins:
+            attributes["pins"] = ",".join(self.options.pins)
         if (feed := self.options.feed) is not None:
             attributes["fed"] = ",".join(feed.kinds)
             attributes.update((flag, True) for flag in ("reload_weights", "repeat_batch") if getattr(feed, flag))
@@ -161,6 +167,7 @@ class Session:
             self.flush()
 
     def next_step(self) -> None:
+        self.environment.note_loads()
         self._settle()
         self.recorder.next_step()
         self.micro_batch = 0
@@ -175,6 +182,8 @@ class Session:
         try:
             for observer in self.observers.values() if reason is Reason.finished else ():
                 observer.conclude()
+            if self.recorder.has_step:
+                self.environment.note_loads()
             self._settle()
             self.recorder.close(reason, detail)
         except Exception as error:

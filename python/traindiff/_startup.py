@@ -23,7 +23,21 @@ def attach(framework: str) -> None:
     """Called by the start-up hook once the user's code has imported `framework`."""
     if _command_session is None:
         _notice_failed_workers()
-    install_for(_command_session or _begin(_options_from_environment()), framework)
+    session = _command_session or _begin(_options_from_environment())
+    install_for(session, framework)
+    try:
+        if set(session.options.pins) - {"portable-init"}:
+            importlib.import_module(f"._adapters.{framework}.pins", __package__).apply(session.options.pins)
+    except Exception as error:
+        session.fail(error)
+
+
+def describe() -> None:
+    """Called by the start-up hook when a process under `traindiff env` ends: a recording of its environment alone."""
+    session = Session(Options(os.environ["TRAINDIFF_DESCRIBE"]), "")
+    session.describe("", "")
+    session.environment.begin_step()
+    session.close_after(None)
 
 
 def install_for(session: Session, framework: str) -> None:
@@ -49,6 +63,8 @@ def _options_from_environment() -> Options:
         keep=_list("TRAINDIFF_KEEP"),
         feed=_feed_from_environment(),
         jitter="TRAINDIFF_JITTER" in os.environ,
+        pins=_list("TRAINDIFF_PIN"),
+        seed=int(os.environ.get("TRAINDIFF_SEED", "0")),
     )
 
 

@@ -10,21 +10,12 @@
 #include <nlohmann/json.hpp>
 
 #include "trace/reader.h"
+#include "trace/split.h"
 
 namespace traindiff {
 namespace {
 
 constexpr size_t kLargestMap = size_t{16} << 20;
-
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> parts;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find_first_of(separators), text.size());
-    if (end > 0) parts.push_back(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return parts;
-}
 
 // Windows editors add a byte order mark, and PowerShell writes UTF-16.
 std::string to_utf8(std::string_view bytes) {
@@ -72,8 +63,8 @@ std::vector<NameMap::Entry> parse_lines(std::string text, const std::string& sou
       text.replace(at, separator.size(), separator.size(), ' ');
   }
   std::vector<NameMap::Entry> entries;
-  for (const std::string_view line : split(text, "\r\n")) {
-    const auto names = split(line.substr(0, line.find('#')), " \t=,;:|\"'");
+  for (const std::string_view line : split<std::string_view>(text, "\r\n")) {
+    const auto names = split<std::string_view>(line.substr(0, line.find('#')), " \t=,;:|\"'");
     if (names.empty()) continue;
     if (names.size() != 2) {
       throw InputError(
@@ -137,8 +128,8 @@ NameMap NameMap::parse(std::string_view text, const std::string& source) {
 }
 
 std::optional<std::string> apply(const NameMap::Entry& entry, std::string_view name) {
-  const auto pattern = split(entry.a, ".");
-  const auto parts = split(name, ".");
+  const auto pattern = split<std::string_view>(entry.a, ".");
+  const auto parts = split<std::string_view>(name, ".");
   if (pattern.size() > parts.size()) return std::nullopt;
   std::vector<std::string_view> captured;
   for (size_t i = 0; i < pattern.size(); ++i) {
@@ -148,7 +139,7 @@ std::optional<std::string> apply(const NameMap::Entry& entry, std::string_view n
       return std::nullopt;
     }
   }
-  std::vector<std::string_view> result = split(entry.b, ".");
+  std::vector<std::string_view> result = split<std::string_view>(entry.b, ".");
   size_t next = 0;
   for (std::string_view& part : result) {
     if (part == "*" && next < captured.size()) part = captured[next++];

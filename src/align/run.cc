@@ -18,6 +18,7 @@ std::optional<Step> Run::read() {
         std::erase_if(step->events, [](const Event& event) { return event.kind == Kind::model; });
       }
       step->index += first_step;
+      if (step->index < range_.end) environment_.take_from(*step);
       return step;
     }
     if (is_last) return std::nullopt;

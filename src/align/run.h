@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "trace/environment_log.h"
 #include "trace/reader.h"
 #include "trace/recording.h"
 
@@ -28,6 +29,10 @@ class Run {
   const Header& header() const { return reader_.header(); }
   const std::filesystem::path& file() const { return parts_[part_].file; }
 
+  // Up to the last step that was read, those before the range included. Steps are given without these events.
+  const EnvironmentLog& environment() const { return environment_; }
+  int64_t first_step() const { return range_.start; }
+
   // Reads on to the end of the range.
   void drain();
   // Reads on to the end of the last file, so that reader() knows how the process ended.
@@ -47,6 +52,7 @@ class Run {
   size_t part_ = 0;
   Reader reader_;
   StepRange range_;
+  EnvironmentLog environment_;
   int64_t steps_ = 0;
   int64_t steps_in_file_ = 0;
   bool past_range_ = false;

@@ -17,12 +17,21 @@ struct Option {
   std::string help;
   std::string short_name;
   bool required = false;
+  bool repeats = false;
+  std::optional<std::string> if_bare;  // its value if it is given without one
 };
 
 struct Arguments {
   std::map<std::string, std::string, std::less<>> given;  // by Option::name
   std::vector<std::string> command;                       // the words after "--"
 
+  std::multimap<std::string, std::string> repeated;  // every value of the options that repeat
+
+  std::vector<std::string> values(const std::string& name) const {
+    std::vector<std::string> all;
+    for (auto [each, end] = repeated.equal_range(name); each != end; ++each) all.push_back(each->second);
+    return all;
+  }
   bool has(std::string_view name) const { return given.contains(name); }
   std::optional<std::string> value(std::string_view name) const {
     const auto found = given.find(name);
@@ -46,6 +55,9 @@ Command record_command();
 Command diff_command();
 Command check_command();
 Command investigate_command();
+Command bisect_command();
+Command env_command();
+Command rng_command();
 Command show_command();
 Command explain_command();
 Command demo_command();

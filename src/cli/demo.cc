@@ -4,14 +4,15 @@
 #include <fstream>
 #include <map>
 
+#include "cli/bisect_differences.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/installation.h"
 #include "cli/investigate_method.h"
 #include "cli/recorded_run.h"
-#include "cli/table.h"
 #include "cli/temporary_folder.h"
 #include "diagnose/diff.h"
+#include "report/table.h"
 #include "report/terminal.h"
 #include "trace/reader.h"
 
@@ -94,6 +95,15 @@ void investigate_port(const fs::path& script, const std::string& framework, cons
   print(to_terminal(investigate(runs), wants_colour()));
 }
 
+void confirm(const fs::path& script) {
+  const std::string a = shell_line({own_python(), script, "ref"});
+  const std::string b = shell_line({own_python(), script, "new"});
+  print(fmt::format("\n$ {}\n", shell_line({"traindiff", "bisect", "--steps", "1", "--a", a, "--b", b})));
+  const TemporaryFolder folder;
+  Trials trials({.folder = folder.path(), .steps = 1});
+  print(to_terminal(bisect_differences(trials, a, b), wants_colour()));
+}
+
 void run_pair(const fs::path& script, const std::vector<std::string>& options, const fs::path& folder) {
   const std::string python = own_python();
   require_torch(python);
@@ -113,7 +123,9 @@ void run_pair(const fs::path& script, const std::vector<std::string>& options, c
   const Recording a = record_run("ref");
   const Recording b = record_run("new");
   print(fmt::format("$ {}\n", shell_line({"traindiff", "diff", a.name, b.name})));
-  print(to_terminal(diff(a, b, {}), wants_colour()));
+  const Report report = diff(a, b, {});
+  print(to_terminal(report, wants_colour()));
+  if (!report.findings.empty() && report.findings.front().cause.starts_with("env.")) confirm(script);
 }
 
 int run_demo(const Arguments& arguments) {

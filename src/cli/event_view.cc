@@ -6,7 +6,7 @@
 #include <cmath>
 #include <vector>
 
-#include "cli/table.h"
+#include "report/table.h"
 #include "report/text.h"
 
 namespace traindiff {

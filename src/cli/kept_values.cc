@@ -6,13 +6,13 @@
 #include <iterator>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "align/job.h"
-#include "cli/table.h"
+#include "report/table.h"
 #include "report/text.h"
 #include "trace/kept_files.h"
 #include "trace/reader.h"
+#include "trace/split.h"
 
 namespace traindiff {
 namespace {
@@ -42,13 +42,6 @@ Kept kept_in(const Recording& recording) {
     kept[file.kind].bytes += error ? 0 : size;
   }
   return kept;
-}
-
-std::vector<std::string> split(const std::string& list) {
-  std::vector<std::string> words;
-  std::istringstream stream(list + ',');
-  for (std::string word; std::getline(stream, word, ',');) words.push_back(word);
-  return words;
 }
 
 std::string listed(const std::vector<std::string>& kinds) {
@@ -99,7 +92,7 @@ void check_kept(const Recording& source, const Kept& kept, const std::string& ki
 }  // namespace
 
 std::string parse_kinds(const std::string& list) {
-  const std::vector<std::string> kinds = split(list);
+  const std::vector<std::string> kinds = split(list, ",", /*keep_empty=*/true);
   for (const std::string& kind : kinds) {
     if (std::ranges::count(kKeptKinds, kind) == 0) {
       throw InputError(fmt::format("'{}' is no kind of value. List some of weights,batches,masks.", kind));
@@ -117,7 +110,7 @@ Variables feeding_settings(const Arguments& arguments) {
   }
   std::vector<std::string> kinds;
   for (const auto& [kind, ignored] : kept) kinds.push_back(kind);
-  if (const auto chosen = arguments.value("--feed")) kinds = split(*chosen);
+  if (const auto chosen = arguments.value("--feed")) kinds = split(*chosen, ",");
   for (const std::string& kind : kinds) check_kept(source, kept, kind);
   for (const auto& [flag, kind] : {std::pair("--reload-weights", "weights"), std::pair("--repeat-batch", "batches")}) {
     if (arguments.has(flag) && std::ranges::count(kinds, kind) == 0) {

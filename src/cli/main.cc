@@ -33,17 +33,27 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
     const auto store = [&arguments, name = parameter.name](const std::string& value) { arguments.given[name] = value; };
     if (parameter.name.starts_with('-') && parameter.value.empty()) {
       parser->add_flag_callback(names, [store] { store(""); }, parameter.help);
-    } else {
-      parser->add_option_function<std::string>(names, store, parameter.help)
-          ->type_name(parameter.value)
-          ->required(parameter.required);
+      continue;
     }
+    const auto store_all = [&arguments, parameter, store](const CLI::results_t& values) {
+      for (const std::string& value : values) {
+        store(value.empty() ? parameter.if_bare.value_or("") : value);
+        if (parameter.repeats) arguments.repeated.emplace(parameter.name, value);
+      }
+      return true;
+    };
+    CLI::Option* option =
+        parser->add_option(names, store_all, parameter.help)->type_name(parameter.value)->required(parameter.required);
+    if (parameter.if_bare) option->expected(0, 1);
+    if (parameter.repeats) option->take_all()->allow_extra_args(!parameter.name.starts_with('-'));
+    if (parameter.repeats && !parameter.name.starts_with('-')) option->expected(1, -1);
   }
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {record_command(), diff_command(),    check_command(), investigate_command(),
-                                         show_command(),   explain_command(), demo_command()};
+  const std::vector<Command> commands = {record_command(),  diff_command(), check_command(), investigate_command(),
+                                         bisect_command(),  env_command(),  rng_command(),   show_command(),
+                                         explain_command(), demo_command()};
   const std::string first = words.empty() ? "" : words.front();
   const auto command = std::ranges::find(commands, first, &Command::name);
   const bool known = command != commands.end();

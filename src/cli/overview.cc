@@ -12,8 +12,8 @@
 #include "cli/console.h"
 #include "cli/kept_values.h"
 #include "cli/step_table.h"
-#include "cli/table.h"
 #include "cli/trainings.h"
+#include "report/table.h"
 #include "report/text.h"
 
 namespace traindiff {

@@ -72,6 +72,7 @@ Command record_command() {
 Examples:
   traindiff record -o ref -- python train.py
   traindiff record -o new --stop-after 5 -- bash launch.sh
+  traindiff record -o new --pin -- python unseeded.py
   traindiff record -o late --level step --steps 1000:1010 -- python train.py
   traindiff record -o ref --keep weights,batches,masks -- python train.py
   traindiff record -o new --from ref -- python port.py)",

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/kept_values.h"
+#include "cli/pins.h"
 #include "cli/whole_number.h"
 #include "trace/reader.h"
 #include "trace/recording.h"
@@ -24,6 +25,8 @@ std::string as_given(const std::string& text) { return text; }
 std::string as_switch(const std::string& /*text*/) { return "1"; }
 
 std::string parse_count(const std::string& text) { return std::to_string(whole_number(text, 1)); }
+
+std::string as_seed(const std::string& text) { return std::to_string(whole_number(text, 0)); }
 
 std::string parse_steps(const std::string& text) {
   if (text.find(':') == std::string::npos) return "0:" + parse_count(text);
@@ -85,6 +88,8 @@ std::vector<Setting> settings() {
       {{"--jitter", "", "Nudge each starting weight by one ulp, to make a run for `diff --noise`"},
        "TRAINDIFF_JITTER",
        as_switch},
+      {pin_option(), "TRAINDIFF_PIN", parse_pins},
+      {{"--seed", "N", "With --pin: the seed (default: 0)"}, "TRAINDIFF_SEED", as_seed},
   };
 }
 
@@ -105,6 +110,8 @@ Variables parse_settings(const Arguments& arguments) {
       throw InputError(fmt::format("{} needs a run to take values from. Add --from RUN.", flag));
     }
   }
+  if (arguments.has("--seed") && !arguments.has("--pin"))
+    throw InputError("--seed is the seed of the pins. Add --pin.");
   Variables variables{{kSkipBiases, std::nullopt}};
   for (const Setting& setting : settings()) {
     const auto given = arguments.value(setting.parameter.name);
@@ -114,6 +121,7 @@ Variables parse_settings(const Arguments& arguments) {
       throw InputError(fmt::format("{}: {}", setting.parameter.name, error.what()));
     }
   }
+  add_pinned_variables(variables);
   if (arguments.has("--from")) {
     for (const auto& [name, value] : feeding_settings(arguments)) variables[name] = value;
   }

@@ -17,12 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string python_path_with(const fs::path& hook) {
-  const char* earlier = std::getenv("PYTHONPATH");
-  // An empty entry would put the working folder on the path.
-  return earlier && *earlier != '\0' ? hook.string() + ':' + earlier : hook.string();
-}
-
 // From how far the command's processes got: see python/hook/sitecustomize.py.
 std::string why_nothing_was_recorded(const StatusChannel& channel, const Ending& ending) {
   if (const auto python = channel.first("missing")) {
@@ -76,11 +70,19 @@ std::optional<std::string> find_problem(const fs::path& folder, bool verify, con
 
 }  // namespace
 
+Variables hook_variables(const StatusChannel& channel) {
+  std::string path = shared_folder("hook");
+  // An empty entry would put the working folder on the path.
+  if (const char* earlier = std::getenv("PYTHONPATH"); earlier != nullptr && *earlier != '\0')
+    path.append(":").append(earlier);
+  return {{"PYTHONPATH", path}, {"TRAINDIFF_STATUS", channel.address()}};
+}
+
 Outcome run_recorded(const RecordedRun& run) {
   StatusChannel channel;
   Variables variables = run.settings;
-  variables["PYTHONPATH"] = python_path_with(shared_folder("hook"));
-  variables["TRAINDIFF_STATUS"] = channel.address();
+  variables.merge(hook_variables(channel));
+  variables["TRAINDIFF_DESCRIBE"] = std::nullopt;
   variables["TRAINDIFF_INVOCATION"] = fresh_id();
   const FolderClaim claim(run.folder, run.force, find_launcher());
   if (claim.joined()) {

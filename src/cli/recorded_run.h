@@ -24,6 +24,9 @@ struct Outcome {
   std::optional<std::string> refusal;  // why the values of --from did not fit
 };
 
+// What makes each Python under a command run the start-up hook, and report to `channel`.
+Variables hook_variables(const StatusChannel& channel);
+
 // Throws InputError, and then nothing was run.
 Outcome run_recorded(const RecordedRun& run);
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "cli/table.h"
+#include "report/table.h"
 #include "report/text.h"
 #include "trace/step_summary.h"
 

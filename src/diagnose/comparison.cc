@@ -134,6 +134,7 @@ void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Join
   Inquiry inquiry(step, options_, ledger_);
   inquiry.earlier_forward_error = forward_error_;
   inquiry.crosses_frameworks = port_.crosses();
+  inquiry.environments = environments_;
   apply_rules(inquiry);
   // Weights that differ will move the outputs in time, even if rounding to 16 bits has hidden that so far.
   const double latent = std::min(inquiry.weight_error, kFloat32Unit);

@@ -21,13 +21,15 @@ namespace traindiff {
 
 class Comparison {
  public:
-  Comparison(const DiffOptions& options, const NameMap& map) : options_(options), map_(map), port_(options) {}
+  Comparison(const DiffOptions& options, const NameMap& map, const Environments& environments)
+      : options_(options), map_(map), environments_(environments), port_(options) {}
 
   // `twin` is the same step of the run that gives the noise floor.
   void add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Joined> twin);
 
   // The verdict on the steps that were added. How the recordings ended is the caller's to add.
   Report finish();
+  const std::optional<Finding>& first_bits() const { return tally_.first_difference; }
 
  private:
   const Names& names_for(const IndexedStep& a, const IndexedStep& b);
@@ -37,6 +39,7 @@ class Comparison {
 
   const DiffOptions& options_;
   const NameMap& map_;
+  Environments environments_;
   std::map<std::string, Names> names_;  // by the names of both runs' parameters
   bool map_checked_ = false;
 

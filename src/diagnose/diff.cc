@@ -7,6 +7,7 @@
 #include "align/job.h"
 #include "diagnose/comparison.h"
 #include "diagnose/endings.h"
+#include "diagnose/environment/rule.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
@@ -35,7 +36,7 @@ void weigh_ending(Report& report, const Job& job, const Job& other, const Record
 // `twin` has a's layout, so it is joined as a is: beside b.
 Report diff_jobs(const Recording& a, const Recording& b, Job& job_a, Job& job_b, Job* twin, const DiffOptions& options,
                  const NameMap& map) {
-  Comparison comparison(options, map);
+  Comparison comparison(options, map, {&job_a.runs().front().environment(), &job_b.runs().front().environment()});
   ranks::Joiner joiner_a(job_a.world_size(), job_a.missing_ranks());
   ranks::Joiner joiner_b(job_b.world_size(), job_b.missing_ranks());
   ranks::Joiner twin_joiner(job_a.world_size(), job_a.missing_ranks());
@@ -66,6 +67,7 @@ Report diff_jobs(const Recording& a, const Recording& b, Job& job_a, Job& job_b,
   }
   weigh_ending(report, job_b, job_a, b, true);
   weigh_ending(report, job_a, job_b, a, false);
+  weigh_environments(report, comparison.first_bits(), job_a, job_b);
   for (Finding& finding : report.findings) {
     if (finding.ranks.empty() && report.coverage.processes == 1) finding.ranks = {0};
   }

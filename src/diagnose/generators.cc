@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <vector>
 
 namespace traindiff {
@@ -48,6 +49,15 @@ std::optional<std::pair<std::string, std::string>> differing_seeds(const StepPai
   const auto seed_b = text(b->attributes, "@seed");
   if (!seed_a || !seed_b || seed_a == seed_b) return std::nullopt;
   return std::pair(*seed_a, *seed_b);
+}
+
+std::optional<uint64_t> torch_seed(const IndexedStep& step) {
+  const Event* record = first_record(step);
+  if (record == nullptr || record->name != "torch") return std::nullopt;
+  const std::string digits = text(record->attributes, "@seed").value_or("");
+  uint64_t seed = 0;
+  const bool is_number = std::from_chars(digits.data(), digits.data() + digits.size(), seed).ec == std::errc();
+  return is_number ? std::optional(seed) : std::nullopt;
 }
 
 const Event* draw_between(const IndexedStep& step, size_t begin, size_t end) {

@@ -14,6 +14,9 @@ namespace traindiff {
 // The framework's seeds at the start of the step, if both are known and they differ.
 std::optional<std::pair<std::string, std::string>> differing_seeds(const StepPair& step);
 
+// PyTorch's at the start of the step; nothing for another framework.
+std::optional<uint64_t> torch_seed(const IndexedStep& step);
+
 // The first record of a draw from the framework's generators between two times; null if there was none.
 const Event* draw_between(const IndexedStep& step, size_t begin, size_t end);
 

@@ -1,6 +1,7 @@
 // What the rules share while they go through one step, in the order in which the step ran.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <set>
@@ -13,8 +14,11 @@
 #include "diagnose/diff.h"
 #include "diagnose/ledger.h"
 #include "diagnose/noise.h"
+#include "trace/environment_log.h"
 
 namespace traindiff {
+
+using Environments = std::array<const EnvironmentLog*, 2>;  // of a's and b's first ranks
 
 struct Inquiry {
   Inquiry(const StepPair& step, const DiffOptions& options, Ledger& ledger);
@@ -26,6 +30,7 @@ struct Inquiry {
   // A fault has been found earlier in this step, so the values after it are its effects.
   bool faulted = false;
   bool crosses_frameworks = false;
+  Environments environments{};
 
   std::set<std::string_view> idle;   // a's names of weights that differ, and that nothing in the step depends on
   double weight_error = 0;           // the worst of the others, each against the size of all weights of its module

@@ -15,6 +15,18 @@ enum class Verdict : uint8_t { identical, rounding, diverged, inconclusive, erro
 enum class Phase : uint8_t { setup, data, forward, loss, backward, update };
 enum class Side : uint8_t { a, b, both };
 
+// Code that gave other values for equal inputs and attributes.
+struct Site {
+  std::string class_name;  // empty if the code is not one module's
+  std::string operators;   // of both runs
+  bool opaque = true;      // it holds modules that were not seen
+  bool same_operators = true;
+  double error = 0;
+  double unit = 0;          // of the values' type
+  bool is_factor = false;   // the error is a common factor
+  bool underflows = false;  // the values are tiny, or more of them are zero or not finite in one run
+};
+
 struct Finding {
   std::string cause;
   std::optional<int64_t> step;
@@ -26,6 +38,7 @@ struct Finding {
   std::string summary;
   Attributes evidence;
   std::string fix;
+  std::optional<Site> site;  // only where nothing in the script explains it; no view shows it
 };
 
 struct Coverage {

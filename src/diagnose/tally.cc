@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "align/totals.h"
+#include "diagnose/site.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
@@ -63,6 +64,7 @@ class StepTally {
     const char* tensor;
     std::optional<std::string_view> where;
     size_t time = 0;
+    const CallPair* code = nullptr;
   };
 
   void add(const Gap& gap, const What& what) {
@@ -83,6 +85,7 @@ class StepTally {
         .evidence = {{"error", gap.error}},
         .fix =
             "for the same bits, use the same kernels, thread counts and order of sums, and deterministic algorithms."};
+    if (what.phase >= Phase::forward) first_->site = site_of(what.code, gap);
   }
 
   void add(const std::vector<TensorPair>& pairs, What what) {
@@ -110,9 +113,10 @@ class StepTally {
       const std::string_view parent = call.a->parent != nullptr ? call.a->parent->name : owner_of(call.a->name);
       const Phase phase = pass.a.front()->after_update ? Phase::update : Phase::forward;
       add(call.inputs, {"model.forward", phase, "an input of one of its children", parent});
-      add(call.outputs, {"model.forward", phase, "its output", call.a->name});
+      add(call.outputs, {"model.forward", phase, "its output", call.a->name, 0, &call});
       add(call.output_gradients, {"model.backward", Phase::backward, "the gradient of a child's output", parent});
-      add(call.input_gradients, {"model.backward", Phase::backward, "the gradient of its input", call.a->name});
+      add(call.input_gradients,
+          {"model.backward", Phase::backward, "the gradient of its input", call.a->name, 0, &call});
     }
     add(pass.watches, {"model.forward", Phase::forward, "a watched tensor"});
     const std::vector<const Event*>& a = pass.a.front()->losses;

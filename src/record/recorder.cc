@@ -66,7 +66,7 @@ void Recorder::annotate(size_t place, const Attributes& attributes) {
 
 void Recorder::note_new_model() {
   // A step is detailed or brief as a whole, so in one that is under way the window opens with the next.
-  const bool under_way = step_has_frames_ || !part_.events.empty();
+  const bool under_way = has_step();
   detail_end_ = part_.index + kDetailedSteps + (under_way ? 1 : 0);
   if (!under_way) part_.detailed = wants_detail(part_.index);
 }

@@ -35,6 +35,7 @@ class Recorder {
   bool detailed() const { return part_.detailed; }
   bool updated() const { return part_.complete; }
   bool started() const { return output_ != nullptr || !part_.events.empty(); }
+  bool has_step() const { return step_has_frames_ || !part_.events.empty(); }  // the current one has begun
   size_t pending() const { return part_.events.size(); }
 
   // `tensor` may be filled in later, until the next flush. Returns the event's place, valid as long.

@@ -1,30 +1,9 @@
 #include "report/json.h"
 
-#include <cmath>
-#include <nlohmann/json.hpp>
+#include "report/json_values.h"
 
 namespace traindiff {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-constexpr int kSchema = 1;
-// Many parsers read every number as a double, which would change a larger integer, such as a hash or a seed.
-constexpr int64_t kLargestExactInteger = int64_t{1} << 53U;
-
-Json real_json(double real) {
-  if (std::isnan(real)) return "NaN";
-  if (std::isinf(real)) return real > 0 ? "Inf" : "-Inf";
-  return real;
-}
-
-Json value_json(const Value& value) {
-  if (const auto* flag = std::get_if<bool>(&value)) return *flag;
-  if (const auto* real = std::get_if<double>(&value)) return real_json(*real);
-  const auto* integer = std::get_if<int64_t>(&value);
-  if (integer && -kLargestExactInteger <= *integer && *integer <= kLargestExactInteger) return *integer;
-  return to_string(value);
-}
 
 Json findings_json(const std::vector<Finding>& findings) {
   Json list = Json::array();
@@ -62,7 +41,7 @@ std::string to_json(const Report& report) {
                      {"findings", findings_json(report.findings)},
                      {"notes", findings_json(report.notes)},
                      {"coverage", coverage_json(report.coverage)}};
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+  return dumped(json);
 }
 
 }  // namespace traindiff

@@ -46,8 +46,9 @@ enum class Kind : uint8_t {
   operation = 25,  // name: an operator of a call's own code; slot: which result; @number, @inputs, @arguments, @source
   loader = 26,     // slot "epoch": a data loader starts one; @size, @first. slot "workers": they draw alike; @generator
   alternative = 27,  // the last event's tensor again: as a slice (@slicing), or split by another @batch_size
+  environment = 28,  // a fact of the process is new or has changed. name: its section; slot: its key; @value
 };
-inline constexpr Kind kLastKind = Kind::alternative;
+inline constexpr Kind kLastKind = Kind::environment;
 
 struct Event {
   Kind kind = Kind::watch;

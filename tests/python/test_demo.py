@@ -39,7 +39,9 @@ def test_the_list_has_each_pair_and_its_description() -> None:
     assert re.findall(r"^  ([\w-]+)  +\w.*\.$", run("demo").stdout, re.MULTILINE) == [
         "attention",
         "backward",
+        "flush-to-zero",
         "gelu",
+        "import-order",
         "pipeline-fsdp",
         "port-mindspore",
         "port-paddle",
@@ -86,6 +88,23 @@ def test_the_pipeline_demo_names_the_stage_that_drops_its_gradients(tmp_path: Pa
         r"diverged at step 0, in backward\n\ngrad.missing  layers\.2\..* more, in run b, on ranks 4-5\n", report
     )
     assert "note: data.duplicate" in report
+
+
+@pytest.mark.parametrize(
+    ("name", "diff_names", "bisect_names"),
+    [
+        ("import-order", ["library=libdemomath", "layers/libdemomath.so", "arrays/libdemomath.so"], "import=_layers"),
+        ("flush-to-zero", ["setting=flush_to_zero", "fast/libfastcodec.so"], "import=_fastcodec"),
+    ],
+)
+def test_a_library_is_suspected_and_its_import_confirmed(name: str, diff_names: list[str], bisect_names: str) -> None:
+    suspected, confirmed = re.split(r"\$ traindiff bisect .*\n", report_of(name))
+    for report, words in (
+        (suspected, [*diff_names, "status=suspected"]),
+        (confirmed, [bisect_names, "status=confirmed"]),
+    ):
+        assert report.startswith("diverged at step 0, in forward\n\nenv.library  layers.1.activation")
+        assert all(word in report for word in words), report
 
 
 def test_an_environment_without_torch_is_told_how_to_get_it(tmp_path: Path) -> None:

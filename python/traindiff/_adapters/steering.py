@@ -1,4 +1,4 @@
-"""The moments at which a run's real values are fed, jittered and kept, in that order.
+"""The moments at which a run's real values are drawn, fed, jittered and kept, in that order.
 
 A plain recording has none of this, and only reads.
 """
@@ -18,6 +18,7 @@ from .framework import Framework
 from .keeping import Keeper
 from .models import Model, Place
 from .names import Named, Tensor, Tensors, join
+from .pins import draw_portably
 
 # A whole validation set can fall into one step. Only this many of its forward passes are kept and fed.
 _EVALUATION_CALLS = 64
@@ -75,7 +76,11 @@ class Steering:
             self.has_loaded = False
             if not has_run:
                 # A script may evaluate a model first, and only then load or initialise it.
-                self.has_loaded = self._load(model, starts=trained is None or (gradients and not trained))
+                starts = trained is None or (gradients and not trained)
+                if starts and "portable-init" in self._session.options.pins:
+                    parameters = [(spec, named) for spec, named in self._held(model, whole=True) if not spec.buffer]
+                    draw_portably(self._framework, parameters, self._session.options.seed)
+                self.has_loaded = self._load(model, starts)
                 if self._session.options.jitter and (self.has_loaded or trained is None):
                     for named in (named for spec, named in held if not spec.buffer):
                         self._nudged += 1
@@ -99,7 +104,12 @@ class Steering:
         return list(found.values())
 
     def _changes_weights(self) -> bool:
-        return self._session.options.jitter or (self._feeder is not None and "weights" in self._feeder.feed.kinds)
+        options = self._session.options
+        return (
+            options.jitter
+            or "portable-init" in options.pins
+            or (self._feeder is not None and "weights" in self._feeder.feed.kinds)
+        )
 
     def _load(self, model: Model, starts: bool) -> bool:
         if self._feeder is None or not (starts or self._feeder.feed.reload_weights):

@@ -30,7 +30,8 @@ class Step:
         self._prefixes: dict[str, int] = {}  # with a hash of the parameters' names and shapes of the last holder
         self._reset()
         options = session.options
-        self.steering = steering(session, framework) if options.keep or options.feed or options.jitter else None
+        steers = options.keep or options.feed or options.jitter or "portable-init" in options.pins
+        self.steering = steering(session, framework) if steers else None
 
     def _reset(self) -> None:
         self.used: dict[Model, bool] = {}  # whether with gradients
@@ -127,6 +128,13 @@ class Step:
             self.steering.meet(model, gradients, has_run)
         if self.detailed:
             self.record_weights(model)
+        if not self._begun:
+            self.session.environment.begin_step()
+        if is_new and (root := model.root()) is not None:
+            modules = {type(module): module for _, module in self.framework.walk(root)}
+            self.session.environment.note_classes(
+                (self.framework.class_name(module), kind) for kind, module in modules.items()
+            )
         self._begun = True
 
     def record_weights(self, model: Model) -> None:

@@ -8,6 +8,7 @@
 #include "diagnose/generators.h"
 #include "diagnose/operators.h"
 #include "diagnose/settings.h"
+#include "diagnose/site.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
@@ -271,6 +272,7 @@ std::pair<Finding, std::string> explain_place(const Inquiry& inquiry, const Pass
                              unsummed_terms,  other_setting};
   if (std::ranges::none_of(explanations, [&](const auto& explains) { return explains(c); })) {
     if (place.maker != nullptr) finding.summary += operators_text(*place.maker);
+    if (tensors.gap.measured()) finding.site = site_of(place.maker, tensors);
     finding.fix =
         place.maker != nullptr && place.maker->opaque()
             ? "record both runs at --level module and without compilation, to see which module inside it differs."

@@ -57,9 +57,10 @@ const Gap& ForwardErrors::weight_gap(const ParameterPair& pair) const {
 
 Incoming ForwardErrors::of_weights(const CallPair& call, const Gap& output) const {
   Incoming incoming;
-  for (const Call* side : {call.a, call.b}) {
-    incoming.unit = std::max(incoming.unit, unit_of(text(*side->attributes, "@precision").value_or("")));
-  }
+  const std::string a = text(*call.a->attributes, "@precision").value_or("");
+  const std::string b = text(*call.b->attributes, "@precision").value_or("");
+  // No type shows TF32, so its error is what tells that only one run uses it.
+  if (a + b != "tf32") incoming.unit = std::max({incoming.unit, unit_of(a), unit_of(b)});
   const auto found = weights_.find(call.a->name);
   if (found == weights_.end()) return incoming;
   for (const ParameterPair* pair : found->second) {

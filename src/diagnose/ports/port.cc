@@ -88,10 +88,11 @@ void Port::reword(Finding& finding) const {
 }
 
 void Port::reword_randomness(Finding& finding) const {
-  const bool drawn = finding.cause == "init.weights" && !finding.evidence.contains("transposed");
+  const std::optional<std::string> reason = text(finding.evidence, "reason");
+  const bool drawn = finding.cause == "init.weights" && reason != "transposed";
   const bool shuffled = finding.cause == "data.order";
   if (!drawn && !shuffled && finding.cause != "rng.stream") return;
-  const bool other_size = finding.fix.starts_with("use a's initialiser");
+  const bool other_size = reason == "scale" || reason == "distribution";
   finding.fix = other_size ? "use a's initialiser in b. Even then, " : "";
   finding.fix += fmt::format(
       "no seed makes {} {} as {} does. {} b from a: `traindiff record --keep weights,batches,masks -o ref -- {}`, then "

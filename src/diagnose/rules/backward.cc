@@ -9,6 +9,7 @@
 #include "diagnose/ranks/places.h"
 #include "diagnose/rules/reduction.h"
 #include "diagnose/rules/rules.h"
+#include "diagnose/site.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
@@ -131,6 +132,8 @@ void report(Inquiry& inquiry, const PassPair& pass, const GradientPlace& place, 
     const bool in_b = cut->b->input_gradients.empty();
     finding.summary += fmt::format(" In {}, no gradient goes back through {}.", letter(in_b), module_text(*cut->a));
     finding.fix = "look for a detach(), .data or no_grad at that module's input.";
+  } else {
+    finding.site = site_of(pair != pass.calls.end() ? &*pair : nullptr, place.tensors);
   }
   inquiry.report(finding, maker != nullptr ? maker->class_name() : "");
 }
@@ -265,6 +268,7 @@ void judge_parameters(Inquiry& inquiry, bool flips) {
           "look for a hook on the parameter that scales its gradient, or for a second backward pass over the same "
           "loss.";
     } else if (seen) {
+      finding.site = site_of(host, tensors);
       finding.summary += operators_text(*host);
       finding.fix =
           "check the module's hand-written backward with gradcheck, and look for a hook on the parameter or another "

@@ -113,6 +113,7 @@ void CurveRule::judge(Inquiry& inquiry) {
     finding.summary = fmt::format(
         "The {} is {:.7g} in a and {:.7g} in b, far further apart than before. This step has no detail.", name, a, b);
     finding.evidence = {{"a", a}, {"b", b}};
+    finding.site = Site{.error = finite ? gap : 1, .unit = unit_, .underflows = one_nonfinite};
     finding.fix = record_again(step.a.step().index);
     inquiry.report(finding, "curve");
   }

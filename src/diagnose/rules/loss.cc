@@ -270,6 +270,13 @@ class LossCase {
       blame_draws(finding);
     }
     if (settings.empty() && !factor) blame_target(finding);
+    if (settings.empty() && !factor && finding.cause == "loss.value") {
+      const double error = std::abs(b_.value - a_.value) / std::max(std::abs(a_.value), std::abs(b_.value));
+      finding.site = Site{.error = gradient != nullptr    ? gradient->error
+                                   : std::isfinite(error) ? error
+                                                          : 1,
+                          .unit = inquiry_.forward.unit};
+    }
     inquiry_.report(finding);
   }
 

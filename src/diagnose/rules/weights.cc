@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "diagnose/generators.h"
 #include "diagnose/rules/rules.h"
+#include "diagnose/starting_weights.h"
 #include "diagnose/wording.h"
 
 namespace traindiff {
@@ -15,56 +16,6 @@ constexpr double kUnrelated = 0.7;
 
 // Initialisers that take a root or a factorisation round like any other code. In 16 bits they round once, at the end.
 double starting_tolerance(const Gap& gap) { return kForwardGain * kFloat32Unit + 2 * gap.unit; }
-
-double deviation(const Gap& gap, double norm) {
-  return norm / std::sqrt(static_cast<double>(std::max<int64_t>(gap.count, 1)));
-}
-
-void explain_start(const Inquiry& inquiry, const ParameterPair& pair, Finding& finding) {
-  const Gap& gap = pair.weight;
-  const auto seeds = differing_seeds(inquiry.step);
-  const double size_a = deviation(gap, gap.norm_a);
-  const double size_b = deviation(gap, gap.norm_b);
-  const bool same_size =
-      std::abs(size_b - size_a) < (0.05 + 3 / std::sqrt(static_cast<double>(gap.count))) * std::max(size_a, size_b);
-  finding.fix = "start both runs from the same weights.";
-  if (pair.transposed && !is_constant(pair.a->weight()) && pair.a->weight().shape == pair.b->weight().shape &&
-      measure(pair.a->weight(), pair.b->weight()).error < 2 * kBfloat16Unit) {
-    finding.summary =
-        "The starting values are a's as they lie in memory, but the two layers keep their matrices the other way "
-        "round.";
-    finding.evidence.emplace("transposed", true);
-    finding.fix = "transpose this weight when it is loaded into b, though it is square.";
-  } else if (inquiry.step.parallel() && gap.error > 2 * kBfloat16Unit &&
-             same_values(pair.a->weight(), pair.b->weight())) {
-    finding.summary =
-        "The starting values are a's, in other places: shards are on the wrong ranks, or cut along the wrong axis.";
-    finding.fix = "cut each rank's shard by its place in the mesh, along the axis that its placement names.";
-  } else if (gap.norm_a > 0 && gap.norm_b > 0 && is_pure_factor(gap, {})) {
-    finding.summary = fmt::format("The starting values are a's times {}.", precise(1 + gap.scale));
-    finding.fix = "give b's initialiser a's gain or standard deviation.";
-  } else if (gap.error < 2 * kBfloat16Unit) {
-    finding.summary = fmt::format("The starting values differ by {}, as a trip through a 16-bit type would make them.",
-                                  rough(gap.error));
-    finding.fix = "save and load the weights in full precision.";
-  } else if (!same_size) {
-    finding.summary = fmt::format("The starting values have a root mean square of {} in a and {} in b.", rough(size_a),
-                                  rough(size_b));
-    finding.fix = "use a's initialiser in b, and check that any checkpoint is loaded into this tensor.";
-  } else if (gap.error < kUnrelated) {
-    finding.summary = fmt::format("The starting values differ by {}.", rough(gap.error));
-    finding.fix = "check that both runs load the same checkpoint, and that nothing changes it before the first step.";
-  } else if (seeds && !inquiry.crosses_frameworks) {
-    finding.summary = fmt::format("The starting values are other random numbers: a's seed is {} and b's is {}.",
-                                  seeds->first, seeds->second);
-    finding.fix = fmt::format("seed b with {} before its model is built.", seeds->first);
-  } else {
-    finding.summary = "The starting values are unrelated, though of the same size.";
-    finding.fix =
-        "seed just before the model is built, build its layers in the same order, and check that any checkpoint is "
-        "loaded into this tensor.";
-  }
-}
 
 void judge_dtype(Inquiry& inquiry, const ParameterPair& pair) {
   const DType a = pair.a->weight().dtype;
@@ -162,6 +113,7 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
   const double parted = worst_module_error(inquiry);
   // A model that first runs after this step's update, as a teacher does, has that update in it already.
   double updated = 0;
+  bool explained = false;
   for (const ParameterPair& pair : inquiry.step.parameters) {
     if (pair.updated && pair.a->applied != nullptr && !pair.a->gradients.empty()) {
       updated = std::max(updated, pair.updated->error);
@@ -208,7 +160,8 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
       continue;
     }
     if (!known) {
-      explain_start(inquiry, pair, finding);
+      // The step's others only add to the first one's count, and the search through a stream is slow.
+      if (!std::exchange(explained, true)) explain_start(inquiry, pair, finding);
     } else if (buffers && evaluated_in_training_mode_) {
       finding.cause = "model.mode";
       finding.step = inquiry.step.index - 1;

@@ -14,8 +14,9 @@ import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from ..._environment import experiment
 from ..._session import Session
-from . import functional, internals, loaders, pipelines, process
+from . import features, functional, internals, loaders, pipelines, process
 from .guard import notify
 from .observer import Observer
 
@@ -35,6 +36,8 @@ def install() -> None:
     for owner, name in internals.clipping_functions():
         _wrap(owner, name, Observer.before_clipping, None)
     loaders.install()
+    if experiment.is_trial():
+        features.install()
     for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):
         internals.keep_from_compiler(entry)
     for function in (pipelines.new_stage_class, _wrap):

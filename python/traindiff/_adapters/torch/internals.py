@@ -227,6 +227,19 @@ def loader_classes() -> tuple[Any, list[Any]]:
     return torch.utils.data.dataloader._BaseDataLoaderIter, [fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher]
 
 
+def seed_workers(next_seed: Callable[[], int]) -> None:
+    """Workers are seeded from their iterator's `_base_seed`, which is drawn before they start."""
+    iterator = loader_classes()[0]
+    original = iterator.__init__
+
+    def construct(self: Any, loader: Any) -> None:
+        original(self, loader)
+        if loader.generator is None:
+            self._base_seed = next_seed()
+
+    iterator.__init__ = construct
+
+
 def epoch_size(iterator: Any) -> int | None:
     """The length of the data set if the iterator has just taken its epoch's first indices, and else None."""
     # A new epoch has a new iterator over the sampler, also where the workers persist.
@@ -234,6 +247,21 @@ def epoch_size(iterator: Any) -> int | None:
         return None
     iterator._traindiff_epoch = iterator._sampler_iter
     return len(iterator._dataset)
+
+
+# Pins
+
+
+def leave_memory_unfilled() -> None:
+    """Deterministic mode would fill `torch.empty` with NaN, and so change a run that only happens to work."""
+    if hasattr(_C, "_set_deterministic_fill_uninitialized_memory"):
+        _C._set_deterministic_fill_uninitialized_memory(False)
+
+
+def alias_for_scripting(wrapper: Callable[..., Any], original: Callable[..., Any]) -> None:
+    """TorchScript knows its operators by their identity, and can't compile a wrapper."""
+    builtins: Any = torch.jit._builtins
+    builtins._register_builtin(wrapper, f"aten::{original.__name__}")
 
 
 # Processes

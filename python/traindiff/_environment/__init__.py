@@ -1,0 +1,1 @@
+"""What a process runs with: libraries, packages, settings, hardware and code."""

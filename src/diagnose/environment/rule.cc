@@ -1,0 +1,174 @@
+#include "diagnose/environment/rule.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "align/ranks/ranks.h"
+#include "diagnose/environment/suspects.h"
+#include "trace/split.h"
+
+namespace traindiff {
+namespace {
+
+constexpr size_t kMostSuspects = 3;
+constexpr size_t kMostInNote = 4;
+
+struct Suspect {
+  Difference difference;
+  ranks::RankList ranks;
+  Blame blame = Blame::none;
+};
+
+Environment environment_at(const Run& run, std::optional<int64_t> step) {
+  return step ? run.environment().at(run.first_step() + *step) : run.environment().at();
+}
+
+// Each rank is held against the same rank of the other job, or else against its first. With no step, at their ends.
+std::vector<Suspect> find_suspects(const Job& a, const Job& b, std::optional<int64_t> step, const Site* site) {
+  const auto framework = [](const Job& job) { return text(job.runs().front().header().attributes, "framework"); };
+  const bool is_port = framework(a) != framework(b);
+  std::vector<Suspect> suspects;
+  for (size_t i = 0; i < std::max(a.runs().size(), b.runs().size()); ++i) {
+    const Run& run_a = a.runs()[i < a.runs().size() ? i : 0];
+    const Run& run_b = b.runs()[i < b.runs().size() ? i : 0];
+    if (run_a.environment().empty() || run_b.environment().empty()) continue;
+    const Environment x = environment_at(run_a, step);
+    const Environment y = environment_at(run_b, step);
+    for (Difference& difference : differences(x, y)) {
+      // Between two frameworks these all differ, and say nothing.
+      const bool is_software = difference.of <= Difference::Of::import || difference.of == Difference::Of::variable;
+      if (!bears_on_numbers(difference) || (is_port && is_software)) continue;
+      auto known =
+          std::ranges::find_if(suspects, [&](const Suspect& each) { return each.difference.is_same(difference); });
+      if (known == suspects.end()) {
+        const Blame blame = site != nullptr && !is_port ? blame_for(difference, *site, x, y) : Blame::none;
+        known = suspects.insert(known, {std::move(difference), {}, blame});
+      }
+      ranks::unite(known->ranks, {(i < b.runs().size() ? run_b : run_a).header().rank});
+    }
+  }
+  std::ranges::stable_sort(suspects, std::greater(), &Suspect::blame);
+  return suspects;
+}
+
+std::string key_of(const Difference& difference) { return fmt::format("{} {}", difference.kind(), difference.name); }
+
+// Whether naming `whole` has said all there is to say of `part`.
+bool covers(const Difference& whole, const Difference& part) {
+  using Of = Difference::Of;
+  if (key_of(whole) == key_of(part)) return true;
+  if (part.of == Of::import)
+    return whole.of == Of::library && std::ranges::count(import_chain(whole.fact_a), part.name) > 0;
+  if (part.of == Of::variable) return whole.name.ends_with("num_threads") && part.name.ends_with("NUM_THREADS");
+  if (part.of != Of::library) return false;
+  const std::string& path = part.b ? *part.b : *part.a;
+  const auto holds_it = [&](const std::string& module) {
+    return path.find("-packages/" + module + "/") != std::string::npos;
+  };
+  return std::ranges::count(split(whole.detail("@libraries"), "\n"), path) > 0 ||
+         (whole.of == Of::package && std::ranges::any_of(split(whole.detail("@modules"), " "), holds_it));
+}
+
+bool is_covered(const Difference& part, const std::vector<Difference>& named) {
+  return std::ranges::any_of(named, [&](const Difference& whole) { return covers(whole, part); });
+}
+
+std::vector<Suspect> likeliest(const std::vector<Suspect>& suspects) {
+  std::vector<Suspect> kept;
+  for (const Suspect& each : suspects) {
+    const auto stands_for_it = [&](const Suspect& other) {
+      return key_of(other.difference) != key_of(each.difference) && other.blame >= each.blame &&
+             covers(other.difference, each.difference);
+    };
+    const Blame lowest = suspects.front().blame == Blame::telling ? Blame::likely : Blame::possible;
+    if (each.blame >= lowest && kept.size() < kMostSuspects && std::ranges::none_of(suspects, stands_for_it))
+      kept.push_back(each);
+  }
+  return kept;
+}
+
+Finding suspected(const Finding& seen, const Suspect& suspect, bool with_observation) {
+  const ErrorSize size = size_of_error(*seen.site);
+  Finding finding = seen;
+  finding.cause = suspect.difference.cause();
+  finding.summary =
+      with_observation ? fmt::format("{} That is {}. Suspected: ", seen.summary, size.phrase) : "Also suspected: ";
+  finding.summary += account(suspect.difference);
+  finding.evidence = evidence_of(suspect.difference);
+  finding.evidence.insert({{"status", "suspected"}, {"error", seen.site->error}, {"size", std::string(size.id)}});
+  if (const auto tolerance = number(seen.evidence, "tolerance")) finding.evidence.emplace("tolerance", *tolerance);
+  finding.fix = remedy(suspect.difference);
+  if (with_observation) finding.fix += " `traindiff bisect` can confirm it.";
+  finding.ranks = suspect.ranks;
+  return finding;
+}
+
+void add_notes(Report& report, std::vector<Suspect> rest, const std::vector<Difference>& named) {
+  std::erase_if(rest, [&](const Suspect& each) { return is_covered(each.difference, named); });
+  // A package's version says more than its libraries do, and another copy more than one library more.
+  std::ranges::stable_sort(rest, {}, [](const Suspect& each) {
+    return std::pair(!each.difference.a || !each.difference.b, each.difference.of == Difference::Of::library);
+  });
+  const char* outcome = report.verdict == Verdict::identical  ? "That changed no value."
+                        : report.verdict == Verdict::rounding ? "That changed no value by more than rounding."
+                        : report.verdict == Verdict::diverged ? "That is not suspected of what was found."
+                                                              : "";
+  for (const std::string_view cause : {"env.library", "env.setting"}) {
+    Finding note{.cause = std::string(cause), .count = 0};
+    std::vector<std::string> clauses;
+    for (const Suspect& each : rest) {
+      if (each.difference.cause() != cause) continue;
+      if (++note.count <= static_cast<int64_t>(kMostInNote)) clauses.push_back(clause(each.difference));
+      ranks::unite(note.ranks, each.ranks);
+    }
+    if (note.count == 0) continue;
+    const int64_t more = std::exchange(note.count, 1) - std::ssize(clauses);
+    if (more > 0) clauses.push_back(fmt::format("and `traindiff env A B` lists {} more", more));
+    note.summary = fmt::format("The environments differ: {}. {}", fmt::join(clauses, "; "), outcome);
+    report.notes.push_back(std::move(note));
+  }
+}
+
+}  // namespace
+
+void weigh_environments(Report& report, const std::optional<Finding>& first_bits, const Job& a, const Job& b) {
+  std::vector<Difference> named;
+  std::vector<Finding> findings;
+  for (const Finding& finding : report.findings) {
+    const std::vector<Suspect> suspects =
+        finding.site ? likeliest(find_suspects(a, b, finding.step, &*finding.site)) : std::vector<Suspect>();
+    const bool replaces = !suspects.empty() && suspects.front().blame >= Blame::likely;
+    if (!replaces) findings.push_back(finding);
+    for (const Suspect& suspect : suspects) {
+      if (is_covered(suspect.difference, named)) continue;
+      named.push_back(suspect.difference);
+      findings.push_back(suspected(finding, suspect, replaces && &suspect == suspects.data()));
+    }
+  }
+  report.findings = std::move(findings);
+
+  if (report.verdict == Verdict::rounding && first_bits && first_bits->site) {
+    const std::vector<Suspect> suspects = likeliest(find_suspects(a, b, first_bits->step, &*first_bits->site));
+    if (!suspects.empty()) {
+      named.push_back(suspects.front().difference);
+      report.notes.push_back(suspected(*first_bits, suspects.front(), true));
+      report.notes.back().fix = "for the same bits, " + remedy(suspects.front().difference);
+    }
+  }
+  if (report.coverage.steps == 0) return;
+  const std::optional<int64_t> last =
+      report.findings.empty() ? report.coverage.steps - 1 : report.findings.front().step;
+  std::vector<Suspect> rest = find_suspects(a, b, last, nullptr);
+  for (Suspect& early : last != 0 ? find_suspects(a, b, 0, nullptr) : std::vector<Suspect>()) {
+    // A library that one run loads a step later than the other is no difference.
+    const auto is_same = [&](const Suspect& each) { return key_of(each.difference) == key_of(early.difference); };
+    if (early.difference.of > Difference::Of::import && std::ranges::none_of(rest, is_same))
+      rest.push_back(std::move(early));
+  }
+  add_notes(report, std::move(rest), named);
+}
+
+}  // namespace traindiff

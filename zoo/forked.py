@@ -175,6 +175,8 @@ def execute(run: Run) -> None:
             os.dup2(file.fileno(), stream.fileno())
     sys.argv = [str(run.script), *run.arguments]
     sys.path[0] = str(run.script.parent)
+    if os.environ.get("ZOO_GPU"):
+        importlib.import_module("gpu").move()
     with contextlib.ExitStack() as stack:
         if run.recording:
             stack.enter_context(importlib.import_module("traindiff").record(run.recording, force=run.ranks == 1))

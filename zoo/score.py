@@ -22,6 +22,7 @@ import argparse
 import ast
 import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -293,6 +294,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the recordings as DIR/NAME/SEED/{a,b}")
     parser.add_argument("--reuse", action="store_true", help="record only what --keep's folder doesn't hold yet")
     parser.add_argument("--same-bits", action="store_true", help="also run each harmless port or job unrecorded")
+    parser.add_argument("--gpu", action="store_true", help="run the cases of one process on a GPU")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default: 2)")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print the cases that are right")
     options = parser.parse_args()
@@ -306,6 +308,10 @@ def main() -> int:
         cases = find_cases(*options.patterns)
     except ValueError as error:
         parser.error(str(error))
+
+    if options.gpu:
+        os.environ["ZOO_GPU"] = "1"
+        cases = [case for case in cases if case.ranks == (1, 1)]
 
     for framework in {case.frameworks[1] for case in cases}:
         if not forked.is_installed(framework):

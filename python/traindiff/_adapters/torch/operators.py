@@ -82,7 +82,9 @@ class _Constants:
 
 class Operators:
     def __init__(self) -> None:
-        self._constants: dict[torch.device, _Constants] = {}
+        # By stream too: a table that one stream is still uploading can't be read by another.
+        self._constants: dict[tuple[torch.device, object], _Constants] = {}
+        self._streams: set[Any] = set()  # on which results are under way
         # Small results still on their devices, and what to call with their values, in order.
         self._pending: list[tuple[Sequence[torch.Tensor], Callable[..., None]]] = []
 
@@ -97,9 +99,10 @@ class Operators:
         )
         if values.is_complex():
             values = torch.view_as_real(values)
-        if values.device not in self._constants:
-            self._constants[values.device] = _Constants(values.device)
-        constants = self._constants[values.device]
+        place = (values.device, self._note_stream(values.device))
+        if place not in self._constants:
+            self._constants[place] = _Constants(values.device)
+        constants = self._constants[place]
 
         for start, shape, strides, block_corner in assembly.blocks():
             block = values.as_strided(shape, strides, values.storage_offset() + start)
@@ -122,10 +125,20 @@ class Operators:
         if not values.is_floating_point() or values.element_size() == 1:
             values = values.to(torch.float32)
         norm = torch.linalg.vector_norm(values, dtype=torch.promote_types(values.dtype, torch.float32))
+        self._note_stream(values.device)
         self._pending.append(([norm.view(1)], lambda fetched: receive(fetched[0])))
+
+    def _note_stream(self, device: torch.device) -> object:
+        current = getattr(vars(torch).get(device.type), "current_stream", None)
+        if current is None or device.type == "cpu":
+            return None
+        self._streams.add(stream := current(device))
+        return stream
 
     def settle(self) -> None:
         pending, self._pending = self._pending, []
+        while self._streams:
+            self._streams.pop().synchronize()
         groups: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = defaultdict(list)
         for results, _ in pending:
             for result in results:

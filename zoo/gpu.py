@@ -1,0 +1,44 @@
+"""Moves a script that was written for the CPU to a GPU. Run as a program, it takes the script and its arguments."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import torch
+
+
+def _on_cuda(constructor):
+    def construct(self, *arguments, **options):
+        if arguments[:1] == ("cpu",):
+            arguments = ("cuda", *arguments[1:])
+        constructor(self, *arguments, **options)
+
+    return construct
+
+
+class _HostDraws(torch.overrides.TorchFunctionMode):
+    """A draw from a host generator is made there and copied, so that both devices get the same data."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        options = options or {}
+        generator = options.get("generator")
+        if generator is None or generator.device.type != "cpu" or function not in _FACTORIES:
+            return function(*arguments, **options)
+        return function(*arguments, **{**options, "device": "cpu"}).cuda()
+
+
+_FACTORIES = (torch.rand, torch.randn, torch.randint, torch.randperm)
+
+
+def move():
+    torch.set_default_device("cuda")
+    _HostDraws().__enter__()
+    for kind in (torch.autocast, torch.amp.GradScaler):
+        kind.__init__ = _on_cuda(kind.__init__)
+
+
+if __name__ == "__main__":
+    del sys.argv[0]
+    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    move()
+    runpy.run_path(sys.argv[0], run_name="__main__")

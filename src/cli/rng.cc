@@ -80,14 +80,30 @@ std::string letters_and_digits(std::string_view name) {
   return kept;
 }
 
+// Also as nvidia-smi prints it: NVIDIA A100-SXM4-80GB, NVIDIA H100 80GB HBM3, Tesla T4.
+const streams::Gpu* gpu_named(const std::string& name) {
+  const auto known = streams::known_gpus();
+  const streams::Gpu* found = nullptr;
+  std::string so_far;
+  for (const std::string& part : split(name, " -_")) {
+    const std::string word = letters_and_digits(part);
+    if (word == "nvidia" || word == "tesla" || word == "geforce" || word.ends_with("gb")) continue;
+    const bool is_board = word.starts_with("sxm") || word == "hbm3";
+    if (found != nullptr && (is_board || word == "pcie")) continue;
+    so_far += is_board ? "sxm" : word;
+    const auto match =
+        std::ranges::find(known, so_far, [](const streams::Gpu& gpu) { return letters_and_digits(gpu.name); });
+    found = match == known.end() ? nullptr : &*match;
+  }
+  return found;
+}
+
 std::vector<streams::Gpu> parse_gpus(const Arguments& arguments) {
   std::vector<streams::Gpu> gpus;
   for (const std::string& list : arguments.values("--gpu")) {
     for (const std::string& name : split(list, ",", /*keep_empty=*/true)) {
-      const auto known = streams::known_gpus();
-      const auto found = std::ranges::find(known, letters_and_digits(name),
-                                           [](const streams::Gpu& gpu) { return letters_and_digits(gpu.name); });
-      if (found == known.end()) refuse_unknown("GPU", name, known, &streams::Gpu::name);
+      const streams::Gpu* found = gpu_named(name);
+      if (found == nullptr) refuse_unknown("GPU", name, streams::known_gpus(), &streams::Gpu::name);
       gpus.push_back(*found);
     }
   }

@@ -211,6 +211,28 @@ def test_edited_code_is_not_blamed_on_the_library_that_it_calls(site, reference,
     assert [f["cause"] for f in json_of("diff", reference, tmp_path / "b", status=1)["findings"]] == ["model.forward"]
 
 
+def test_a_function_that_a_module_holds_leads_to_its_library(site, tmp_path):
+    for side, imports in (("a", "import exact"), ("b", "import coarse, exact")):
+        record(tmp_path / side, imports, "layer = lambda: Holder(exact.scale)", PYTHONPATH=site)
+    (finding,) = json_of("diff", tmp_path / "a", tmp_path / "b", status=1)["findings"]
+    assert (finding["cause"], finding["evidence"]["library"]) == ("env.library", "libshared")
+
+
+def test_a_library_that_one_run_loads_for_everyone_is_suspected_beside_the_code(site, reference, tmp_path):
+    path = packages.compile_library(tmp_path / "libfirst.so", "float formula(float x) { return x * x; }")
+    loading = f"import ctypes; ctypes.CDLL('{path}', ctypes.RTLD_GLOBAL)"
+    record(tmp_path / "b", loading, "import exact", "layer = exact.Layer", PYTHONPATH=site)
+    findings = json_of("diff", reference, tmp_path / "b", status=1)["findings"]
+    assert findings[0]["cause"] == "model.forward"
+    assert str(path) in [finding["evidence"].get("b") for finding in findings[1:]]
+
+
+def test_a_large_error_in_the_users_code_stays_its_own_beside_flush_to_zero(tmp_path):
+    record(tmp_path / "a")
+    record(tmp_path / "b", "torch.set_flush_denormal(True)", DEMO_ONE=1)
+    assert json_of("diff", tmp_path / "a", tmp_path / "b", status=1)["findings"][0]["cause"] == "model.forward"
+
+
 class Tiny(nn.Module):
     def forward(self, x):
         return x * 1e-20 * 1e-19 * 1e20 * 1e19

@@ -53,7 +53,7 @@ def test_torch_cpu_gives_pytorchs_values(dtype, seed):
 
 def test_two_gpus_agree_up_to_the_element_that_is_named():
     draws = ("normal:100", "uniform:230000", "uniform:9")
-    both = rng("torch-cuda", 1, "float32", *draws, "--gpu", "A100", "--gpu", "h100 sxm")
+    both = rng("torch-cuda", 1, "float32", *draws, "--gpu", "NVIDIA A100-SXM4-80GB", "--gpu", "NVIDIA H100 80GB HBM3")
     assert both["first_difference"] == {"draw": 1, "element": 108 * 2048}
     a, b = both["draws"], rng("torch-cuda", 1, "float32", *draws, "--gpu", "H100-SXM")["draws"]
     assert (a[0], a[2]) == (b[0], b[2])
@@ -110,6 +110,7 @@ def test_the_portable_stream_has_its_distribution(kind):
         ("--generator portable gauss:4", "uniform, normal, xavier_uniform"),
         ("--generator portable --dtype int8 normal:4", "float64, float32, bfloat16, float16"),
         ("--generator torch-cuda --gpu H100 normal:4", "H100-PCIe, H100-SXM"),
+        ("--generator torch-cuda --gpu RTX-3090-Ti normal:4", "RTX3090, RTX4090"),
         ("--generator torch-cuda --gpu T4,L4,A10 normal:4", "one model, or two"),
         ("--generator torch-cuda normal:1000x1000", "Add --gpu"),
         ("--generator torch-cpu --gpu A100 normal:4", "goes with"),

@@ -43,6 +43,7 @@ def of_libraries(libraries: Facts) -> Facts:
 def with_mode_change(settings: Facts) -> Facts:
     log = _log()
     chain, loaded = (log is not None and log.mode_change) or ((), [])
+    loaded = [path for path in loaded if "/lib-dynload/" not in path and "/libffi" not in path]  # Python's own
     for name, usual in (("flush_to_zero", "off"), ("rounding", "nearest")):
         if chain and settings[name]["@value"] != usual:
             settings[name].update({"@import": " > ".join(chain), "@libraries": "\n".join(loaded)})

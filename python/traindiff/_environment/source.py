@@ -9,7 +9,7 @@ import re
 import sys
 import tokenize
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
 from .facts import Fact, Value
@@ -57,8 +57,9 @@ def _commit(folder: str) -> str | None:
     return head if _COMMIT.fullmatch(head) else None
 
 
-def of_class(kind: type) -> Fact:
+def of_class(module: object) -> Fact:
     """A library's class is known by its package. The user's own is known by its text; `@value` is empty without any."""
+    kind = type(module)
     if _is_installed(kind):
         return {"@value": "", "@package": kind.__module__.partition(".")[0]}
     functions = list(_methods(kind))
@@ -70,15 +71,25 @@ def of_class(kind: type) -> Fact:
                 functions += _methods(used)  # type: ignore[arg-type]
     texts = [_text(function.__code__) for function in functions]
     fact: Fact = {"@value": f"{zlib.crc32(''.join(texts).encode(errors='replace')):08x}" if all(texts) else ""}
-    if uses := sorted({name for function in functions for name in _outside_code(function)}):
+    held = {name: each for name, each in vars(module).items() if not name.startswith("__") and _is_code(each)}
+    functions += [each for each in held.values() if type(each) is FunctionType and not _is_installed(each)]
+    if uses := sorted({name for function in functions for name in _outside_code(function, held)}):
         fact["@uses"] = " ".join(uses)
     return fact
 
 
-def _outside_code(function: FunctionType) -> Iterator[str]:
-    """The packages that it names, and "native" if it takes values out of the framework or calls a custom operator."""
+def _is_code(value: object) -> bool:
+    is_foreign = type(value).__module__.partition(".")[0] in ("ctypes", "_ctypes", "cffi")
+    return is_foreign or type(value) in (FunctionType, BuiltinFunctionType, ModuleType)
+
+
+def _outside_code(function: FunctionType, held: Mapping[str, object]) -> Iterator[str]:
+    """The packages that it names, and "native" if it takes values out of the framework or calls a custom operator.
+
+    `held` has the functions that the module keeps as attributes.
+    """
     for name in function.__code__.co_names:
-        used = function.__globals__.get(name)
+        used = held.get(name, function.__globals__.get(name))
         module = used.__name__ if type(used) is ModuleType else type(used).__module__
         if type(used) in (FunctionType, BuiltinFunctionType):
             module = str(used.__module__)

@@ -62,6 +62,7 @@ bool covers(const Difference& whole, const Difference& part) {
   if (key_of(whole) == key_of(part)) return true;
   if (part.of == Of::import)
     return whole.of == Of::library && std::ranges::count(import_chain(whole.fact_a), part.name) > 0;
+  if (part.of == Of::variable && part.name.starts_with("LD_")) return whole.of == Of::library;
   if (part.of == Of::variable) return whole.name.ends_with("num_threads") && part.name.ends_with("NUM_THREADS");
   if (part.of != Of::library) return false;
   const std::string& path = part.b ? *part.b : *part.a;
@@ -106,16 +107,22 @@ Finding suspected(const Finding& seen, const Suspect& suspect, bool with_observa
   return finding;
 }
 
+std::string_view bearing_on(const Report& report) {
+  if (report.verdict == Verdict::identical) return "That changed no value.";
+  if (report.verdict == Verdict::rounding) return "That changed no value by more than rounding.";
+  if (report.verdict != Verdict::diverged) return "";
+  if (report.findings.front().phase <= Phase::data)
+    return "The code that makes data and starting weights is not recorded, so this may be why they differ.";
+  return "That is not suspected of what was found.";
+}
+
 void add_notes(Report& report, std::vector<Suspect> rest, const std::vector<Difference>& named) {
   std::erase_if(rest, [&](const Suspect& each) { return is_covered(each.difference, named); });
   // A package's version says more than its libraries do, and another copy more than one library more.
   std::ranges::stable_sort(rest, {}, [](const Suspect& each) {
     return std::pair(!each.difference.a || !each.difference.b, each.difference.of == Difference::Of::library);
   });
-  const char* outcome = report.verdict == Verdict::identical  ? "That changed no value."
-                        : report.verdict == Verdict::rounding ? "That changed no value by more than rounding."
-                        : report.verdict == Verdict::diverged ? "That is not suspected of what was found."
-                                                              : "";
+  const std::string_view outcome = bearing_on(report);
   for (const std::string_view cause : {"env.library", "env.setting"}) {
     Finding note{.cause = std::string(cause), .count = 0};
     std::vector<std::string> clauses;

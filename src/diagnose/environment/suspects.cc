@@ -180,7 +180,12 @@ Blame blame_library(const Difference& difference, const Scene& scene) {
   const bool replaces = difference.a && difference.b;
   const bool preloaded = difference.fact_a.contains("@preloaded") || difference.fact_b.contains("@preloaded");
   const bool collides = !difference.detail("@shadows").empty();
-  if (!replaces && !preloaded) return Blame::none;
+  if (!replaces && !preloaded && difference.detail("@serves").empty()) {
+    // If it was loaded for everyone, its functions take the place of those of later libraries.
+    const bool may_interpose =
+        !scene.uses.empty() && scene.site.same_operators && std::ranges::none_of(chain, is_framework);
+    return may_interpose ? Blame::possible : Blame::none;
+  }
 
   Blame blame = Blame::none;
   const std::vector<std::string> roles = split(difference.detail("@roles"), ",");
@@ -199,6 +204,7 @@ Blame blame_library(const Difference& difference, const Scene& scene) {
   if (std::ranges::any_of(kFrameworkKernels, is_kernels) && scene.is_stock()) return Blame::likely;
   if (!roles.empty()) return Blame::none;
   if (!scene.uses.empty() && !in_wheel) return Blame::likely;
+  if (preloaded && scene.is_order_sized()) return Blame::possible;  // such as an allocator, which moves alignments
   const bool is_frameworks = std::ranges::any_of(chain, is_framework) && in_wheel && collides;
   return (preloaded || is_frameworks) && (scene.is_stock() || scene.is_small()) ? scene.by_code() : Blame::none;
 }
@@ -230,7 +236,9 @@ Blame blame_for(const Difference& difference, const Site& site, const Environmen
   } else if (difference.of != Difference::Of::source && scene.is_stock()) {
     blame = Blame::possible;
   }
-  return blame == Blame::likely && !scene.unchanged ? Blame::possible : blame;
+  // The checksum of a class misses its constants, its helpers' helpers and its configuration.
+  const bool may_be_the_code = !scene.unchanged || (!scene.is_small() && !scene.is_stock());
+  return blame == Blame::likely && may_be_the_code ? Blame::possible : blame;
 }
 
 bool bears_on_numbers(const Difference& difference) {

@@ -12,6 +12,9 @@ class Layer(torch.nn.Module):
     def forward(self, x):
         factors = [library.call(value) for value in x.flatten().tolist()]
         return x * torch.tensor(factors).view(x.shape)
+
+def scale(x):
+    return Layer.forward(None, x)
 """
 
 

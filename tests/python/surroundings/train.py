@@ -29,6 +29,15 @@ class Tiny(nn.Module):
         return x * 1e-20 * 1e-19 * 1e20 * 1e19
 
 
+class Holder(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Attention(nn.Module):
     def forward(self, x):
         heads = x.view(-1, 2, 4, 4)

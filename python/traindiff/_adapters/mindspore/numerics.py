@@ -27,3 +27,16 @@ def device() -> dict[str, Value]:
                 "gpu" if target == "GPU" else "npu": mindspore.hal.get_device_name(mindspore.get_context("device_id"))
             }
     return {}
+
+
+def device_memory() -> dict[str, int]:
+    target = mindspore.get_context("device_target")
+    with contextlib.suppress(Exception):
+        if target != "CPU" and mindspore.hal.is_initialized(target):
+            runtime = mindspore.runtime
+            return {
+                "@device": runtime.memory_allocated(),
+                "@device_peak": runtime.max_memory_allocated(),
+                "@reserved": runtime.memory_reserved(),
+            }
+    return {}

@@ -43,3 +43,14 @@ def device() -> dict[str, Value]:
             card = paddle.device.cuda.get_device_properties()
             return {"gpu": card.name, "multiprocessors": card.multi_processor_count}
     return {} if kind == "cpu" else {"npu": kind}
+
+
+def device_memory() -> dict[str, int]:
+    if not paddle.device.get_device().startswith("gpu"):
+        return {}
+    cuda = paddle.device.cuda
+    return {
+        "@device": cuda.memory_allocated(),
+        "@device_peak": cuda.max_memory_allocated(),
+        "@reserved": cuda.memory_reserved(),
+    }

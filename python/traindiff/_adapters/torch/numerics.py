@@ -91,3 +91,18 @@ def device() -> dict[str, Value]:
                 }
                 return {key: card.name, **{name: count for name, count in counts.items() if count}}
     return {}
+
+
+def device_memory() -> dict[str, int]:
+    for kind in ("cuda", "xpu", "npu"):
+        backend = vars(torch).get(kind)
+        if backend is not None and backend.is_initialized():
+            with contextlib.suppress(Exception):
+                counts = backend.memory_stats_as_nested_dict()
+                allocated, reserved = counts["allocated_bytes"]["all"], counts["reserved_bytes"]["all"]
+                return {
+                    "@device": allocated["current"],
+                    "@device_peak": allocated["peak"],
+                    "@reserved": reserved["current"],
+                }
+    return {}

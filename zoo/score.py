@@ -11,9 +11,10 @@ which lists the findings that a right report holds. These labels are model-label
 
 Any case may have a literal RANGES, the steps to compare of a and of b, such as ("3:6", "3:6").
 
-A parallel case has a literal RANKS, the numbers of processes of a and of b, such as (1, 4). It may have a literal
-CHECK, the causes that `traindiff check` must find in b alone, the first of them first. Without one, b must be healthy
-if the pair is harmless, and `check` isn't scored if it is a fault.
+A parallel case has a literal RANKS, the numbers of processes of a and of b, such as (1, 4).
+
+Any case may have a literal CHECK, the causes that `traindiff check` must find in b alone, the first of them first.
+Without one, b must be healthy if the pair is harmless, and isn't checked if it is a fault. a must always be healthy.
 
 In FRAMEWORK/faults and FRAMEWORK/harmless, a is a PyTorch original and b its port to that framework.
 """
@@ -65,6 +66,7 @@ class Result:
     seed: int
     report: dict
     check_report: dict | None = None
+    reference_check: dict | None = None
 
     @property
     def verdict(self) -> str:
@@ -92,6 +94,10 @@ class Result:
         return [finding["cause"] for finding in (self.check_report or {}).get("findings", [])]
 
     @property
+    def reference_is_healthy(self) -> bool:
+        return (self.reference_check or {}).get("verdict") == "healthy"
+
+    @property
     def check_is_right(self) -> bool:
         wanted, found = self.case.check, self.check_causes
         if wanted is None:
@@ -113,7 +119,7 @@ def load_case(script: Path) -> Case:
         raise ValueError(f"{script}: a fault needs an EXPECT, and a harmless pair must have none")
     imports = {statement.module for statement in statements if isinstance(statement, ast.ImportFrom)}
     expected = literals.get("EXPECT", [])
-    check = literals.get("CHECK", [] if "RANKS" in literals and not expected else None)
+    check = literals.get("CHECK", None if expected else [])
     ranges, ranks = literals.get("RANGES", ("", "")), literals.get("RANKS", (1, 1))
     return Case(script, expected, ranges, "hf_models" in imports, ranks, check)
 
@@ -230,7 +236,7 @@ def compare(case: Case, seed: int, folder: Path, *, attributes: bool = True) -> 
     operands = [f"{path}@{steps}" if steps else str(path) for path, steps in zip(pair, case.ranges, strict=True)]
     options = [] if attributes else ["--no-attributes"]
     check_report = None if case.check is None else report_of("check", operands[1])
-    return Result(case, seed, report_of("diff", *options, *operands), check_report)
+    return Result(case, seed, report_of("diff", *options, *operands), check_report, report_of("check", str(pair[0])))
 
 
 def evaluate(
@@ -276,7 +282,8 @@ def score(results: list[Result]) -> dict[str, tuple[int, int]]:
         "faults with exactly the expected findings": [r.is_exact for r in faults],
         "faults not diverged": [r.verdict != "diverged" for r in faults],
         "harmless pairs diverged or inconclusive": [r.verdict in ("diverged", "inconclusive") for r in harmless],
-        "parallel runs that check judges rightly": [r.check_is_right for r in results if r.case.check is not None],
+        "references that check finds healthy": [r.reference_is_healthy for r in results],
+        "other runs that check judges rightly": [r.check_is_right for r in results if r.case.check is not None],
         "pairs that could not be run or compared": [r.verdict == "error" for r in results],
     }
     return {measure: (sum(values), len(values)) for measure, values in outcomes.items() if values}
@@ -329,6 +336,11 @@ def main() -> int:
             print(describe(result))
         if result.case.check is not None and (options.verbose or not result.check_is_right):
             print(describe_check(result))
+        if (reference := result.reference_check) and not result.reference_is_healthy:
+            print(
+                f"MISS   {result.case.name} seed {result.seed}, check of a: {reference['verdict']}",
+                *map(label, reference.get("findings", [])),
+            )
     print(f"\n{len(cases)} cases, seeds {','.join(map(str, options.seeds))}")
     for measure, (count, total) in score(results).items():
         print(f"{count:5} of {total:<5} {count / total:6.1%}  {measure}")

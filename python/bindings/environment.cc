@@ -7,6 +7,7 @@
 
 #include "environment/libraries.h"
 #include "environment/processor.h"
+#include "environment/secrets.h"
 #include "environment/variables.h"
 
 namespace nb = nanobind;
@@ -57,6 +58,12 @@ void bind_environment(nb::module_& module) {
     for (const auto& [name, value] : environment::recordable(environment::all_variables()))
       facts[from_system(name)] = from_system(value);
     return facts;
+  });
+  module.def("scrubbed", [](const nb::bytes& text, const nb::list& arguments) {
+    std::vector<std::string> words;
+    for (const nb::handle word : arguments) words.emplace_back(nb::cast<nb::bytes>(word).c_str());
+    return from_system(
+        environment::Scrubber(environment::all_variables(), words).scrubbed({text.c_str(), text.size()}));
   });
   module.def("flush_to_zero", &environment::flush_to_zero);
   module.def("rounding_mode", &environment::rounding_mode);

@@ -7,6 +7,7 @@
 
 #include <string>
 
+#include "record/journal.h"
 #include "trace/folder.h"
 #include "trace/launcher.h"
 
@@ -69,19 +70,43 @@ void bind_folder(nb::module_& module) {
       .def("release", &FolderClaim::release);
 }
 
+void bind_journal(nb::module_& module) {
+  nb::class_<Journal>(module, "Journal")
+      .def(nb::init<std::filesystem::path>())
+      .def("describe",
+           [](Journal& self, int64_t rank, int64_t world_size, int64_t started_ns, nb::handle attributes) {
+             self.describe({rank, world_size, started_ns, to_attributes(attributes)});
+           })
+      .def("write",
+           [](Journal& self, const nb::list& entries, bool lasting) {
+             std::vector<Event> events;
+             for (const nb::handle entry : entries) {
+               events.push_back({.kind = nb::cast<Kind>(entry[0]),
+                                 .name = to_utf8(entry[1]),
+                                 .slot = to_utf8(entry[2]),
+                                 .attributes = to_attributes(entry[3])});
+             }
+             self.write(std::move(events), lasting);
+           })
+      .def("close", [](Journal& self, Closing::Reason reason, nb::handle detail, bool keep) {
+        self.close({reason, to_utf8(detail)}, keep);
+      });
+}
+
 }  // namespace
 
 void bind_recorder(nb::module_& module) {
   bind_enums(module);
   bind_folder(module);
+  bind_journal(module);
   nb::class_<Recorder>(module, "Recorder")
       .def(
           "__init__",
-          [](Recorder* self, const std::filesystem::path& folder, nb::handle steps) {
-            new (self)
-                Recorder(folder, steps.is_none() ? std::nullopt : std::optional(parse_step_range(to_utf8(steps))));
+          [](Recorder* self, const std::filesystem::path& folder, nb::handle steps, bool trace_nan) {
+            new (self) Recorder(
+                folder, steps.is_none() ? std::nullopt : std::optional(parse_step_range(to_utf8(steps))), trace_nan);
           },
-          "folder"_a, "steps"_a.none())
+          "folder"_a, "steps"_a.none(), "trace_nan"_a = false)
       .def("describe",
            [](Recorder& self, int64_t rank, int64_t world_size, int64_t started_ns, nb::handle attributes) {
              self.describe({rank, world_size, started_ns, to_attributes(attributes)});
@@ -104,7 +129,7 @@ void bind_recorder(nb::module_& module) {
            [](Recorder& self, size_t place, nb::handle attributes) { self.annotate(place, to_attributes(attributes)); })
       .def("note_new_model", &Recorder::note_new_model)
       .def("note_update", &Recorder::note_update)
-      .def("flush", &Recorder::flush)
+      .def("flush", [](Recorder& self) { self.flush(); })
       .def("next_step", &Recorder::next_step)
       .def("close",
            [](Recorder& self, Closing::Reason reason, nb::handle detail) { self.close({reason, to_utf8(detail)}); });

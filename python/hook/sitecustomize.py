@@ -26,6 +26,8 @@ if os.environ.get("TRAINDIFF_EXPERIMENT"):
 
     _traindiff_experiment.begin()
 if _RECORDS or _DESCRIBES:
+    import atexit
+
     import _traindiff_imports
     import _traindiff_seeds
 
@@ -64,6 +66,16 @@ def _attaching(framework: str) -> Callable[[], None]:
     return lambda: _call_package("attach", framework)
 
 
+def _note_early_failure() -> None:
+    if isinstance(getattr(sys, "last_value", None), Exception):
+        try:
+            from traindiff import _startup
+
+            _startup.note_early_failure()
+        except Exception:  # this Python has no traindiff
+            return
+
+
 def _run_hidden_sitecustomize() -> None:
     """Runs the one that Python would have run. Its errors pass through, so that Python reports them as usual."""
     folder = os.path.dirname(os.path.abspath(__file__))
@@ -82,10 +94,9 @@ def _begin() -> None:
     _report("started", sys.executable)
     _traindiff_imports.watch()
     if _DESCRIBES:
-        import atexit
-
         atexit.register(_call_package, "describe")
         return
+    atexit.register(_note_early_failure)
     _traindiff_seeds.pin()
     for framework in ("torch", "mindspore", "paddle"):
         _traindiff_imports.when_imported(framework, _attaching(framework))

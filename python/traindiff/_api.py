@@ -33,6 +33,7 @@ class Report:
     findings: list[dict[str, Any]]
     notes: list[dict[str, Any]]
     coverage: dict[str, Any]
+    memory: list[dict[str, Any]]
     _text: str
 
     def __repr__(self) -> str:
@@ -112,9 +113,8 @@ def diff(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -
     """
     data, text = _core.diff(a, b, exact, map)
     fields = json.loads(data)
-    return Report(
-        fields["verdict"], fields["findings"], fields["notes"], fields["coverage"], text.decode(errors="replace")
-    )
+    del fields["schema"]
+    return Report(**fields, _text=text.decode(errors="replace"))
 
 
 def assert_same(a: _Path, b: _Path, *, exact: bool = False, map: _Path | None = None) -> None:

@@ -16,8 +16,14 @@ from . import _core, _status
 from ._core import Fingerprint, Kind, Reason
 from ._environment.facts import Value as Value
 from ._environment.watcher import Watcher
+from ._health import failure
+from ._health.journal import Journal
+from ._health.vitals import Clock, memory
 
 Attributes = Mapping[str, Value]
+
+# Address space that is never touched, and given up so that a lack of memory can still be written down.
+_RESERVE_BYTES = 33 << 20
 
 
 LEVELS = ("step", "module", "op")
@@ -54,6 +60,8 @@ class Options:
     keep: tuple[str, ...] = ()
     feed: Feed | None = None
     jitter: bool = False
+    trace_nan: bool = False
+    command: str = ""  # as `record` was given it, with secrets masked
     pins: tuple[str, ...] = ()
     seed: int = 0  # of the pins
 
@@ -75,6 +83,11 @@ class Observer(Protocol):
     def conclude(self) -> None:
         """Record what only the end of the run can show."""
 
+    def end_step(self) -> None: ...
+
+    def footprint(self) -> Attributes:
+        """The bytes of the models' weights, for a run that has run out of memory."""
+
 
 class Stop(SystemExit):
     """Ends the program when `--stop-after` is reached."""
@@ -86,7 +99,7 @@ class Session:
         self.invocation = invocation  # shared by the processes that one `record`, or one launcher's agent, started
         self.turn = 0  # how many blocks this process has recorded into the folder before
         self.group: Group | None = None  # the first that it joined; it stays after the group is destroyed
-        self.recorder = _core.Recorder(options.folder, options.steps)
+        self.recorder = _core.Recorder(options.folder, options.steps, options.trace_nan)
         self.observers: dict[object, Observer] = {}  # one for each framework whose models have run
         self.open = True
         self.stopped = False
@@ -95,6 +108,11 @@ class Session:
         self.world_size = 1
         self.environment = Watcher(functools.partial(self.emit, Kind.environment))
         self._started_ns = time.time_ns()
+        self.clock = Clock()
+        self.journal = Journal(options.folder, self.clock)
+        self.memory_at_start: Mapping[str, int] = {}  # of the current step
+        self._flushed_at = 0
+        self._reserve = bytes(_RESERVE_BYTES)
         self._late: list[tuple[int, Callable[[], Attributes]]] = []
 
     def place(self) -> _core.Launcher:
@@ -111,7 +129,7 @@ class Session:
         return place
 
     def describe(self, framework: str, version: str) -> None:
-        """Say who is recording. Only the script's name is kept, since its arguments can hold secrets."""
+        """Say who is recording."""
         place = self.place()
         self.rank, self.world_size = place.rank, place.world_size
         attributes: dict[str, Value] = {
@@ -120,7 +138,7 @@ class Session:
             "framework_version": version,
             "python": platform.python_version(),
             "traindiff": _core.__version__,
-            "script": os.path.basename(sys.argv[0]) if sys.argv else "",
+            "script": _script(),
             "invocation": self.invocation,
         }
         job = self.group.job if self.group is not None else ""
@@ -137,11 +155,27 @@ class Session:
         if self.options.jitter:
             attributes["jitter"] = True
         if self.options.pins:
-            attributes["pins"] = ",".join(self.options.pins)
+            attributes.update(pins=",".join(self.options.pins), seed=str(self.options.seed))
+        if self.options.command:
+            attributes["command"] = self.options.command
+        if self.options.trace_nan:
+            attributes["trace_nan"] = True
         if (feed := self.options.feed) is not None:
             attributes["fed"] = ",".join(feed.kinds)
             attributes.update((flag, True) for flag in ("reload_weights", "repeat_batch") if getattr(feed, flag))
         self.recorder.describe(self.rank, self.world_size, self._started_ns, attributes)
+        self.describe_journal(place)
+
+    def describe_journal(self, place: _core.Launcher) -> None:
+        attributes: Attributes = {
+            "process": str(os.getpid()),
+            "script": _script(),
+            "invocation": self.invocation,
+            "launch": place.launch,
+            "restart": place.restart,
+            "trains": bool(self.observers) or self.journal.has_peers or place.world_size > 1,
+        }
+        self.journal.file.describe(place.rank, place.world_size, self._started_ns, attributes)
 
     def emit(
         self,
@@ -161,15 +195,25 @@ class Session:
     def flush(self) -> None:
         self._settle()
         self.recorder.flush()
+        self._flushed_at = self.recorder.pending  # it holds back a step that is traced for NaN
 
     def flush_if_large(self) -> None:
-        if self.recorder.pending >= _PART_EVENTS:
+        if self.recorder.pending >= self._flushed_at + _PART_EVENTS:
             self.flush()
 
-    def next_step(self) -> None:
+    def _end_step(self) -> None:
         self.environment.note_loads()
+        for observer in self.observers.values():
+            observer.end_step()
+        self.memory_at_start = memory()
+        self.emit(Kind.vitals, attributes={**self.clock.take_step(), **self.memory_at_start})
+        self._flushed_at = 0
+
+    def next_step(self) -> None:
+        self._end_step()
         self._settle()
         self.recorder.next_step()
+        self.clock.step = self.recorder.step
         self.micro_batch = 0
         if self.options.stop_after is not None and self.recorder.step >= self.options.stop_after:
             self.close(Reason.stopped)
@@ -183,9 +227,10 @@ class Session:
             for observer in self.observers.values() if reason is Reason.finished else ():
                 observer.conclude()
             if self.recorder.has_step:
-                self.environment.note_loads()
+                self._end_step()
             self._settle()
             self.recorder.close(reason, detail)
+            self.journal.close(reason, detail)
         except Exception as error:
             self.fail(error)
         self.open = False
@@ -200,7 +245,24 @@ class Session:
             # A rank that waits for another before its next forward, as in a pipeline, finds that one gone.
             self.close(Reason.stopped)
         else:
+            self._note_failure(error)
             self.close(Reason.exception, type(error).__name__)
+        with contextlib.suppress(Exception):  # it outlives a recorder that has failed
+            self.journal.close(Reason.recorder_failed, "")
+
+    def _note_failure(self, error: BaseException) -> None:
+        """Also after a fault of the recorder's: where memory runs out, that often comes first."""
+        self._reserve = b""
+        with contextlib.suppress(Exception):
+            facts = {**failure.describe(error), "@phase": self.clock.phase, "@step": self.recorder.step}
+            if self.observers and failure.is_lack_of_memory(error):
+                facts.update((f"{key}_before", size) for key, size in self.memory_at_start.items())
+                for observer in self.observers.values():
+                    facts.update(observer.footprint())
+                if (copies := failure.state_copies()) is not None:
+                    facts["@state_copies"] = copies
+            self.describe_journal(self.place())
+            self.journal.note_failure(type(error).__name__, facts)
 
     def refuse(self, problem: str) -> NoReturn:
         """End the program, since a run that is not fed as asked would be compared as if it had been."""
@@ -230,6 +292,10 @@ class Session:
         late, self._late = self._late, []
         for event, read in late:
             self.recorder.annotate(event, read())
+
+
+def _script() -> str:
+    return os.path.basename(sys.argv[0]) if sys.argv else ""
 
 
 def _is_spawned() -> bool:

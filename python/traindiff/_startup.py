@@ -32,6 +32,13 @@ def attach(framework: str) -> None:
         session.fail(error)
 
 
+def note_early_failure() -> None:
+    """Called by the start-up hook when a process ends with an exception, and no framework was imported whole."""
+    if _command_session is None:
+        _begin(_options_from_environment())
+        _close()
+
+
 def describe() -> None:
     """Called by the start-up hook when a process under `traindiff env` ends: a recording of its environment alone."""
     session = Session(Options(os.environ["TRAINDIFF_DESCRIBE"]), "")
@@ -63,6 +70,8 @@ def _options_from_environment() -> Options:
         keep=_list("TRAINDIFF_KEEP"),
         feed=_feed_from_environment(),
         jitter="TRAINDIFF_JITTER" in os.environ,
+        trace_nan="TRAINDIFF_TRACE_NAN" in os.environ,
+        command=os.environ.get("TRAINDIFF_COMMAND", ""),
         pins=_list("TRAINDIFF_PIN"),
         seed=int(os.environ.get("TRAINDIFF_SEED", "0")),
     )

@@ -35,6 +35,7 @@ std::optional<Step> Run::next() {
     past_range_ = step->index >= range_.end || (step->index == range_.end - 1 && step->complete);
     if (!range_.contains(step->index)) continue;
     ++steps_;
+    memory_.raise_to(memory_of(*step));
     return step;
   }
   return std::nullopt;

@@ -9,6 +9,7 @@
 #include "trace/environment_log.h"
 #include "trace/reader.h"
 #include "trace/recording.h"
+#include "trace/step_summary.h"
 
 namespace traindiff {
 
@@ -31,6 +32,8 @@ class Run {
 
   // Up to the last step that was read, those before the range included. Steps are given without these events.
   const EnvironmentLog& environment() const { return environment_; }
+  // The most of any step that next() has given.
+  const Memory& memory() const { return memory_; }
   int64_t first_step() const { return range_.start; }
 
   // Reads on to the end of the range.
@@ -43,6 +46,7 @@ class Run {
   int64_t steps_in_file() const { return steps_in_file_; }
   // Whether the range was read whole: it ended before the file did, or the file was closed normally.
   bool whole() const;
+  bool has_ended() const { return ended_; }  // the file, before the range did
   const Reader& reader() const { return reader_; }
 
  private:
@@ -53,6 +57,7 @@ class Run {
   Reader reader_;
   StepRange range_;
   EnvironmentLog environment_;
+  Memory memory_;
   int64_t steps_ = 0;
   int64_t steps_in_file_ = 0;
   bool past_range_ = false;

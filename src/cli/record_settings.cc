@@ -88,6 +88,9 @@ std::vector<Setting> settings() {
       {{"--jitter", "", "Nudge each starting weight by one ulp, to make a run for `diff --noise`"},
        "TRAINDIFF_JITTER",
        as_switch},
+      {{"--trace-nan", "", "Watch every module at every step, and keep the detail of a step that turns NaN or Inf"},
+       "TRAINDIFF_TRACE_NAN",
+       as_switch},
       {pin_option(), "TRAINDIFF_PIN", parse_pins},
       {{"--seed", "N", "With --pin: the seed (default: 0)"}, "TRAINDIFF_SEED", as_seed},
   };
@@ -110,6 +113,8 @@ Variables parse_settings(const Arguments& arguments) {
       throw InputError(fmt::format("{} needs a run to take values from. Add --from RUN.", flag));
     }
   }
+  if (arguments.has("--trace-nan") && (arguments.has("--keep") || arguments.value("--level") == "step"))
+    throw InputError("--trace-nan watches every step's modules, so it goes with neither --keep nor --level step.");
   if (arguments.has("--seed") && !arguments.has("--pin"))
     throw InputError("--seed is the seed of the pins. Add --pin.");
   Variables variables{{kSkipBiases, std::nullopt}};

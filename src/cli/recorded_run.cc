@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cli/command_ending.h"
 #include "cli/console.h"
 #include "cli/installation.h"
+#include "environment/secrets.h"
 #include "trace/folder.h"
 #include "trace/jobs.h"
 #include "trace/reader.h"
@@ -16,6 +18,15 @@ namespace traindiff {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr size_t kLongestCommand = 8192;
+
+// For `check` to print, where the run has to be repeated.
+std::optional<std::string> masked_command(const std::vector<std::string>& words) {
+  const std::string line =
+      shell_line(environment::Scrubber(environment::all_variables(), words).scrubbed_command(words));
+  return line.size() <= kLongestCommand ? std::optional(line) : std::nullopt;
+}
 
 // From how far the command's processes got: see python/hook/sitecustomize.py.
 std::string why_nothing_was_recorded(const StatusChannel& channel, const Ending& ending) {
@@ -92,7 +103,12 @@ Outcome run_recorded(const RecordedRun& run) {
   const fs::path folder = fs::canonical(run.folder);
   variables["TRAINDIFF_RECORD"] = folder;
 
+  variables["TRAINDIFF_COMMAND"] = masked_command(run.command);
+
+  const int64_t kills_before = memory_kills();
   Outcome outcome{.ending = run_process(run.command, variables, &channel)};
+  // A rank that --stop-after has left waiting makes its launcher fail.
+  if (!variables["TRAINDIFF_STOP_AFTER"]) note_ending(folder, outcome.ending, memory_kills() > kills_before);
   outcome.refusal = channel.first("refused");
   try {
     outcome.problem = find_problem(folder, run.verify, channel, outcome.ending);

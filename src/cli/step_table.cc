@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
+#include "diagnose/wording.h"
 #include "report/table.h"
 #include "report/text.h"
 #include "trace/step_summary.h"
@@ -15,10 +17,16 @@ namespace {
 // Enough to see a curve's shape, on about one screen.
 constexpr size_t kMaxRows = 40;
 
-Row row_of(const StepLine& line) {
+Row row_of(const StepLine& line, bool has_device) {
   const auto cell = [](const std::optional<double>& value) { return value ? brief(*value) : "-"; };
-  return {std::to_string(line.index), line.losses > 0 ? brief(line.loss_sum / static_cast<double>(line.losses)) : "-",
-          cell(line.learning_rate), cell(line.gradient_norm), line.complete ? "" : "(incomplete)"};
+  const auto size = [](double bytes) { return bytes > 0 ? bytes_text(bytes) : "-"; };
+  Row row = {std::to_string(line.index),
+             line.losses > 0 ? brief(line.loss_sum / static_cast<double>(line.losses)) : "-", cell(line.learning_rate),
+             cell(line.gradient_norm), size(line.memory.host)};
+  if (has_device)
+    row.insert(row.end(), {size(line.memory.device), size(line.memory.device_peak), size(line.memory.reserved)});
+  row.emplace_back(line.complete ? "" : "(incomplete)");
+  return row;
 }
 
 }  // namespace
@@ -31,6 +39,7 @@ void StepLine::add(const Step& step) {
   if (!learning_rate) learning_rate = traindiff::learning_rate(step);
   const auto norm = traindiff::gradient_norm(step);
   if (norm && (!gradient_norm || std::isnan(*norm) || *norm > *gradient_norm)) gradient_norm = norm;
+  memory.raise_to(memory_of(step));
   complete &= step.complete;
 }
 
@@ -53,10 +62,13 @@ std::string StepTable::section(bool has_ranks) const {
   for (const auto& line : {first_nonfinite_, last_}) {
     if (line) lines[line->index] = *line;
   }
-  std::vector<Row> rows = {{"step", "loss", "learning rate", "gradient norm"}};
-  for (const auto& [index, line] : lines) rows.push_back(row_of(line));
+  std::vector<Row> rows = {{"step", "loss", "learning rate", "gradient norm", "host memory"}};
+  const bool has_device = std::ranges::any_of(lines, [](const auto& entry) { return entry.second.memory.device > 0; });
+  if (has_device) rows.front().insert(rows.front().end(), {"device memory", "peak", "reserved"});
+  for (const auto& [index, line] : lines) rows.push_back(row_of(line, has_device));
   const std::string thinned = fmt::format(" (one in {}; RUN@START:END shows a part)", with_commas(stride_));
-  return fmt::format("\nsteps{}{}\n{}", has_ranks ? ", with the ranks' mean loss and their largest norm" : "",
+  return fmt::format("\nsteps{}{}\n{}",
+                     has_ranks ? ", with the ranks' mean loss and their largest norm and memory" : "",
                      stride_ == 1 ? "" : thinned, aligned(rows));
 }
 

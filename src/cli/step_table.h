@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/event.h"
+#include "trace/step_summary.h"
 
 namespace traindiff {
 
@@ -17,6 +17,7 @@ struct StepLine {
   int64_t losses = 0;
   std::optional<double> learning_rate;
   std::optional<double> gradient_norm;  // the largest
+  Memory memory;                        // the largest
   bool complete = true;
 
   void add(const Step& step);

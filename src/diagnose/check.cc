@@ -3,21 +3,26 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <span>
 
 #include "align/ranks/joiner.h"
 #include "diagnose/endings.h"
+#include "diagnose/health/failures.h"
+#include "diagnose/health/monitor.h"
 #include "diagnose/ledger.h"
 #include "diagnose/ranks/rank_rules.h"
-#include "trace/step_summary.h"
+#include "trace/writer.h"
 
 namespace traindiff {
 namespace {
 
+// What the ranks show against each other.
 class Examination {
  public:
+  explicit Examination(int64_t first_step) : first_step_(first_step) {}
+
   void add(const IndexedStep& step, Report& report) {
-    const int64_t index = report.coverage.steps++;
+    const int64_t index = step.step().index - first_step_;
     // A job may first train the plain model on every rank, to compare its parallel one with.
     if (!step.all(Kind::model).empty() && repeats_ && !repeats_->evidence.contains("wrapped")) {
       repeats_->summary += " Another model is built later, so this one is taken for a baseline.";
@@ -35,7 +40,6 @@ class Examination {
           finding.cause == "replica.drift" || ledger_.has("replica.drift") || ledger_.has("grad.unsynced");
       ledger_.add(std::move(finding), "", may_follow ? Ledger::Basis::residual : Ledger::Basis::firm);
     }
-    judge_loss(step, index);
     for (const ranks::Rank& rank : step.ranks->all) {
       report.coverage.compared += std::ranges::count_if(
           rank.step.step().events, [](const Event& event) { return event.tensor && event.kind != Kind::alternative; });
@@ -59,58 +63,103 @@ class Examination {
                                [](const Parameter& each) { return each.start->attributes.contains("@data_group"); });
   }
 
-  void judge_loss(const IndexedStep& step, int64_t index) {
-    Finding finding{.cause = "nonfinite.origin",
-                    .step = index,
-                    .phase = Phase::loss,
-                    .summary = "The loss is not finite.",
-                    .fix =
-                        "compare it with a run that stays finite, in steps with detail, to see which module makes the "
-                        "first such value."};
-    for (const ranks::Rank& rank : step.ranks->all) {
-      // A loss scaler recovers from a scaled loss that overflows.
-      if (!rank.step.skipped && !std::isfinite(step_loss(rank.step.step()).value_or(0)))
-        finding.ranks.push_back(rank.number);
-    }
-    if (!finding.ranks.empty()) ledger_.add(std::move(finding));
-  }
-
+  int64_t first_step_;
   RankRules ranks_;
   Ledger ledger_;
   std::optional<Finding> repeats_;
 };
 
+// Unlike Job::next(), this goes on for as long as any rank does.
+std::vector<RankStep> next_steps(Job& job) {
+  std::vector<RankStep> steps;
+  for (Run& run : job.runs()) {
+    if (std::optional<Step> step = run.next()) steps.push_back({run.header().rank, std::move(*step)});
+  }
+  return steps;
+}
+
+// Says whether any step was finished.
+bool check_job(Job& job, const Recording& recording, const CheckOptions& options, bool is_live, Report& report) {
+  ranks::Joiner joiner(job.world_size(), job.missing_ranks());
+  Examination examination(recording.steps.start);
+  health::Monitor monitor(recording, job.runs().front().header());
+  bool has_finished_step = false;
+  bool in_lockstep = true;
+  for (std::vector<RankStep> steps; !(steps = next_steps(job)).empty();) {
+    ++report.coverage.steps;
+    monitor.add(steps);
+    in_lockstep &= steps.size() == job.runs().size();
+    if (!in_lockstep) continue;
+    ranks::Joined joined = joiner.join(std::move(steps));
+    const IndexedStep step(std::move(joined.step), joined.ranks.get());
+    has_finished_step |= step.step().complete;
+    examination.add(step, report);
+    monitor.count_work(step);
+  }
+  Report own;
+  examination.finish(own);
+  const Environment environment = job.runs().front().environment().at();
+  monitor.finish(environment.value("hardware", "gpu") + environment.value("hardware", "npu"), options.peak_tflops,
+                 is_live, own);
+  std::ranges::move(own.findings, std::back_inserter(report.findings));
+  std::ranges::move(own.notes, std::back_inserter(report.notes));
+  return has_finished_step;
+}
+
+void check_processes(const health::Processes& processes, const Recording& recording, double patience, Report& report) {
+  const std::pair before(report.findings.size(), report.notes.size());
+  health::judge_processes(processes, patience, report);
+  for (const auto& [list, first] :
+       {std::pair(&report.findings, before.first), std::pair(&report.notes, before.second)}) {
+    for (Finding& finding : std::span(*list).subspan(first)) {
+      if (finding.step) *finding.step -= recording.steps.start;
+      if (finding.step < 0) finding.step.reset();
+    }
+  }
+}
+
 }  // namespace
 
-Report check(const Recording& recording) {
+Report check(const Recording& recording, const CheckOptions& options) {
   Report report{.verdict = Verdict::healthy, .one_run = true};
+  const health::Processes processes = health::sort_processes(read_journals(recording.folders));
   std::vector<Finding> gaps;
-  for (Job& job : open_jobs(recording)) {
-    ranks::Joiner joiner(job.world_size(), job.missing_ranks());
-    Examination examination;
-    while (auto steps = job.next()) {
-      ranks::Joined joined = joiner.join(std::move(*steps));
-      examination.add(IndexedStep(std::move(joined.step), joined.ranks.get()), report);
-    }
-    job.drain();
-    examination.finish(report);
-    if (auto failure = failure_in(job, recording.name)) {
-      failure->fix = "read that process's own error message.";
-      report.findings.push_back(std::move(*failure));
-    }
+  std::vector<Finding> failures;
+  bool has_finished_step = false;
+  bool reaches_end = recording.files.empty();
+  for (Job& job : recording.files.empty() ? std::vector<Job>() : open_jobs(recording)) {
+    const bool is_live = std::ranges::any_of(job.runs(), [](const Run& run) { return is_being_written(run.file()); });
+    has_finished_step |= check_job(job, recording, options, is_live, report);
+    add_memory_use(job, Side::a, report);
+    reaches_end |= std::ranges::any_of(job.runs(), &Run::has_ended);
+    if (auto failure = failure_in(job, recording.name)) failures.push_back(std::move(*failure));
     for (const std::string& remark : job.remarks()) report.notes.push_back(reason(remark, ""));
     std::ranges::move(gaps_in(job, recording.name), std::back_inserter(gaps));
     report.coverage.processes = std::max(report.coverage.processes, job.world_size());
   }
+  for (const health::World& world : processes.worlds)
+    report.coverage.processes = std::max(report.coverage.processes, world.size);
+  const size_t before = report.findings.size();
+  // A range of steps that ends before the run does has no part in how it ended.
+  if (reaches_end) check_processes(processes, recording, options.patience, report);
+  // A file that was copied without its journal still has the exception's type.
+  for (Finding& failure : report.findings.size() == before ? std::span(failures) : std::span<Finding>()) {
+    failure.fix = "read that process's own error message.";
+    report.findings.push_back(std::move(failure));
+  }
+  const bool is_explained = report.findings.size() > before;
   if (!report.findings.empty()) report.verdict = Verdict::unhealthy;
-  if (report.coverage.steps == 0) {
-    gaps.push_back(reason(fmt::format("{} has no step to check.", recording.name),
+
+  if (!has_finished_step) {
+    gaps.push_back(reason(fmt::format("{} has no finished step to check.", recording.name),
                           "record it again, or choose steps that it has; `traindiff show` lists them."));
   } else if (!report.coverage.judged_steps && report.coverage.processes > 1) {
     gaps.push_back(reason("No step has detail, so the ranks' parameters could not be held against each other.",
                           "include a step with detail, or record some with --steps."));
   }
-  for (const Finding& gap : gaps) doubt(report, gap);
+  for (const Finding& gap : is_explained ? std::span<Finding>() : std::span(gaps)) doubt(report, gap);
+  const auto is_doubt = [](const Finding& note) { return note.cause == "coverage" && !note.fix.empty(); };
+  if (report.findings.empty() && std::ranges::any_of(report.notes, is_doubt)) report.verdict = Verdict::inconclusive;
   for (auto* list : {&report.findings, &report.notes}) {
     for (Finding& finding : *list) finding.run = Side::a;
   }

@@ -6,7 +6,12 @@
 
 namespace traindiff {
 
+struct CheckOptions {
+  std::optional<double> peak_tflops;  // of one rank's device
+  double patience = 3;                // seconds, after which a wait for a rank that does nothing is taken for a hang
+};
+
 // Finds the faults that need no reference. Throws InputError.
-Report check(const Recording& recording);
+Report check(const Recording& recording, const CheckOptions& options = {});
 
 }  // namespace traindiff

@@ -67,6 +67,8 @@ Report diff_jobs(const Recording& a, const Recording& b, Job& job_a, Job& job_b,
   }
   weigh_ending(report, job_b, job_a, b, true);
   weigh_ending(report, job_a, job_b, a, false);
+  add_memory_use(job_a, Side::a, report);
+  add_memory_use(job_b, Side::b, report);
   weigh_environments(report, comparison.first_bits(), job_a, job_b);
   for (Finding& finding : report.findings) {
     if (finding.ranks.empty() && report.coverage.processes == 1) finding.ranks = {0};
@@ -97,6 +99,7 @@ void merge(Report& all, const Report& one) {
   add(all.findings, one.findings);
   std::ranges::stable_sort(all.findings, {},
                            [](const Finding& finding) { return std::pair(finding.step, finding.phase); });
+  all.memory.insert(all.memory.end(), one.memory.begin(), one.memory.end());
   all.coverage.compared += one.coverage.compared;
   all.coverage.only_a += one.coverage.only_a;
   all.coverage.only_b += one.coverage.only_b;

@@ -57,6 +57,13 @@ std::vector<Finding> gaps_in(const Job& job, const std::string& name) {
   return notes;
 }
 
+void add_memory_use(const Job& job, Side run, Report& report) {
+  for (const Run& rank : job.runs()) {
+    if (rank.memory().host + rank.memory().device > 0)
+      report.memory.push_back({run, rank.header().rank, rank.memory()});
+  }
+}
+
 std::optional<Finding> failure_in(const Job& job, const std::string& name) {
   std::optional<Finding> failure;
   for (const Run& run : job.runs()) {

@@ -18,6 +18,9 @@ void doubt(Report& report, const Finding& why);
 // Of a job that has been drained: missing ranks, and files that are cut, damaged or unclosed.
 std::vector<Finding> gaps_in(const Job& job, const std::string& name);
 
+// Of a job that has been drained.
+void add_memory_use(const Job& job, Side run, Report& report);
+
 // process.failed, if a rank ended with an exception.
 std::optional<Finding> failure_in(const Job& job, const std::string& name);
 

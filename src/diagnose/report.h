@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "trace/event.h"
+#include "trace/step_summary.h"
 
 namespace traindiff {
 
@@ -51,12 +52,20 @@ struct Coverage {
   std::optional<double> resolution;                         // the smallest relative error sure to be seen in them
 };
 
+// The most that one rank held at the end of a step.
+struct MemoryUse {
+  Side run = Side::a;
+  int64_t rank = 0;
+  Memory most;
+};
+
 // An inconclusive or error verdict gives its reasons as the first notes.
 struct Report {
   Verdict verdict = Verdict::inconclusive;
   std::vector<Finding> findings;
   std::vector<Finding> notes;
   Coverage coverage;
+  std::vector<MemoryUse> memory;
   bool one_run = false;  // from `check`
 };
 

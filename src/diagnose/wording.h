@@ -14,6 +14,7 @@ std::string rough(double value);    // an error: 6e-05, 0.021
 std::string precise(double value);  // a setting or a factor: 1e-08, 0.125, 1.0004
 std::string shape_text(const Shape& shape);
 std::string plural(int64_t count, std::string_view noun);  // "1 sample", "8 samples"
+std::string bytes_text(double bytes);                      // "1.5 GiB"
 
 std::string rank_list(std::vector<int64_t> ranks);  // "rank 2", "ranks 0, 2-3"
 

@@ -2,15 +2,11 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
-#include <string_view>
 
 namespace traindiff::environment {
 
 using VariableValues = std::map<std::string, std::string>;
-
-inline constexpr std::string_view kMasked = "***";
 
 VariableValues all_variables();
 

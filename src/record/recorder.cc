@@ -6,8 +6,16 @@
 #include <stdexcept>
 #include <utility>
 
+#include "record/brief.h"
+
 namespace traindiff {
 namespace {
+
+// With --trace-nan. A run that has turned NaN stays so, and a loss scaler overflows on purpose now and then.
+constexpr int64_t kTracedSteps = 5;
+constexpr int64_t kTracedOverflows = 200;
+// About 300 MB.
+constexpr size_t kMostHeldEvents = 100'000;
 
 constexpr size_t kCopyBytes = size_t{1} << 20;
 
@@ -29,8 +37,8 @@ Recorder::Output::Output(const std::filesystem::path& folder, const Header& head
       header_bytes(lseek(sink.descriptor(), 0, SEEK_END)),
       guard(sink.descriptor()) {}
 
-Recorder::Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps)
-    : folder_(std::move(folder)), chosen_steps_(detailed_steps) {
+Recorder::Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps, bool traces_nonfinite)
+    : folder_(std::move(folder)), chosen_steps_(detailed_steps), traces_nonfinite_(traces_nonfinite) {
   part_.detailed = wants_detail(0);
 }
 
@@ -75,13 +83,25 @@ void Recorder::open() {
   if (!output_) output_ = std::make_unique<Output>(folder_, header_);
 }
 
-void Recorder::flush() {
+void Recorder::keep_or_drop_detail() {
+  const Nonfinite outcome = nonfinite_outcome(part_.events);
+  int64_t& traced = traced_steps_[outcome == Nonfinite::loss_or_weights ? 1 : 0];
+  part_.detailed = outcome != Nonfinite::nothing && !step_has_frames_ &&
+                   traced++ < (outcome == Nonfinite::gradients ? kTracedOverflows : kTracedSteps);
+  if (!part_.detailed) make_brief(part_.events);
+}
+
+void Recorder::flush(bool now) {
+  const bool is_provisional = traces_nonfinite_ && !part_.detailed;
+  if (is_provisional && !now && !part_.complete && part_.events.size() < kMostHeldEvents) return;
   const bool news = !part_.events.empty() || (step_has_frames_ && part_.complete && !completion_written_);
   if (!news) return;
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    if (!tensors_[i]) continue;
-    Fingerprint& tensor = part_.events[i].tensor.emplace(*tensors_[i]);
-    if (!part_.detailed && tensor.samples.size() > kBriefSamples) tensor.samples.clear();
+    if (tensors_[i]) part_.events[i].tensor.emplace(*tensors_[i]);
+  }
+  if (is_provisional) keep_or_drop_detail();
+  for (Event& event : part_.events) {
+    if (!part_.detailed && event.tensor && event.tensor->samples.size() > kBriefSamples) event.tensor->samples.clear();
   }
   // Emptied before the write, so that a failed one is not tried again by close().
   const Step part{part_.index, part_.detailed, part_.complete, std::exchange(part_.events, {})};
@@ -107,7 +127,7 @@ void Recorder::close(const Closing& closing) {
     tensors_.clear();
   } else {
     if (closing.reason == Closing::Reason::finished) part_.complete = true;
-    flush();
+    flush(/*now=*/true);
   }
   if (const auto output = std::move(output_)) output->writer.close(closing);
 }

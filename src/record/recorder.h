@@ -1,6 +1,7 @@
 // Collects one process's events into steps, decides which steps get detail, and writes them.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -26,13 +27,13 @@ inline constexpr size_t kBriefSamples = 64;
 class Recorder {
  public:
   // The file is created by the first flush, so a process that never trains leaves none.
-  Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps);
+  Recorder(std::filesystem::path folder, std::optional<StepRange> detailed_steps, bool traces_nonfinite = false);
 
   // A process may learn its rank only after it has begun to write. Its frames then move to a file with the new header.
   void describe(Header header);
 
   int64_t step() const { return part_.index; }
-  bool detailed() const { return part_.detailed; }
+  bool detailed() const { return part_.detailed || traces_nonfinite_; }
   bool updated() const { return part_.complete; }
   bool started() const { return output_ != nullptr || !part_.events.empty(); }
   bool has_step() const { return step_has_frames_ || !part_.events.empty(); }  // the current one has begun
@@ -45,7 +46,8 @@ class Recorder {
   void note_new_model();
   void note_update() { part_.complete = true; }
 
-  void flush();
+  // A step whose detail may yet be dropped is held back until its update, unless `now`.
+  void flush(bool now = false);
   void next_step();
   void close(const Closing& closing);
 
@@ -60,10 +62,13 @@ class Recorder {
 
   bool wants_detail(int64_t step) const;
   void open();
+  void keep_or_drop_detail();
 
   std::filesystem::path folder_;
   Header header_;
   std::optional<StepRange> chosen_steps_;
+  bool traces_nonfinite_;
+  std::array<int64_t, 2> traced_steps_{};  // for their gradients alone, and for more
   int64_t detail_end_ = kDetailedSteps;
   Step part_;
   std::vector<std::shared_ptr<const Fingerprint>> tensors_;  // one for each event of part_

@@ -33,6 +33,21 @@ Json coverage_json(const Coverage& coverage) {
           {"resolution", coverage.resolution ? real_json(*coverage.resolution) : Json()}};
 }
 
+Json memory_json(const std::vector<MemoryUse>& uses) {
+  const auto bytes = [](double count) {
+    return count > 0 && count < 1e18 ? Json(static_cast<int64_t>(count)) : Json();
+  };
+  Json list = Json::array();
+  for (const auto& [run, rank, most] : uses) {
+    list.push_back({{"run", side_name(run)},
+                    {"rank", rank},
+                    {"host", bytes(most.host)},
+                    {"device", bytes(most.device_peak)},
+                    {"reserved", bytes(most.reserved)}});
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string to_json(const Report& report) {
@@ -40,7 +55,8 @@ std::string to_json(const Report& report) {
                      {"verdict", verdict_name(report.verdict)},
                      {"findings", findings_json(report.findings)},
                      {"notes", findings_json(report.notes)},
-                     {"coverage", coverage_json(report.coverage)}};
+                     {"coverage", coverage_json(report.coverage)},
+                     {"memory", memory_json(report.memory)}};
   return dumped(json);
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -108,6 +109,22 @@ std::string coverage_line(const Report& report) {
                      with_commas(coverage.only_b));
 }
 
+// "most memory on a rank: host 310 MiB in a and 1.2 GiB in b"
+std::string memory_line(const Report& report) {
+  std::array<Memory, 2> most{};
+  for (const MemoryUse& use : report.memory) most.at(use.run == Side::b ? 1 : 0).raise_to(use.most);
+  std::string line;
+  for (const auto& [field, place] : {std::pair(&Memory::host, "host"), std::pair(&Memory::device_peak, "device")}) {
+    const auto size = [&, &field = field](const Memory& memory) {
+      return memory.*field > 0 ? bytes_text(memory.*field) : "unknown";
+    };
+    if (most[0].*field + most[1].*field == 0) continue;
+    line += fmt::format("{} {} {}", line.empty() ? "" : ";", place, size(most[0]));
+    if (!report.one_run) line += fmt::format(" in a and {} in b", size(most[1]));
+  }
+  return line.empty() ? "" : fmt::format("most memory{}:{}\n", report.coverage.processes > 1 ? " on a rank" : "", line);
+}
+
 }  // namespace
 
 std::string to_terminal(const Report& report, bool colour) {
@@ -122,7 +139,8 @@ std::string to_terminal(const Report& report, bool colour) {
     const std::string title = painted("note: " + printable(note.cause), kYellow, colour);
     out += paragraph(title, place(note, note.step.has_value(), report, colour), note);
   }
-  if (report.verdict != Verdict::error) out += '\n' + painted(coverage_line(report), kDim, colour) + '\n';
+  if (report.verdict != Verdict::error)
+    out += '\n' + painted(memory_line(report) + coverage_line(report), kDim, colour) + '\n';
   return out;
 }
 

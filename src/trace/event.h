@@ -47,8 +47,16 @@ enum class Kind : uint8_t {
   loader = 26,     // slot "epoch": a data loader starts one; @size, @first. slot "workers": they draw alike; @generator
   alternative = 27,  // the last event's tensor again: as a slice (@slicing), or split by another @batch_size
   environment = 28,  // a fact of the process is new or has changed. name: its section; slot: its key; @value
+  vitals = 29,       // a step ends: microseconds for each phase, and bytes of memory
+  recompile = 30,    // name: a function that was compiled again; @guard, @source
+  // The rest are only in journals.
+  communication = 31,  // name: a collective, "send" or "recv"; slot: its group; @number, @size, @source, @open
+  stall = 32,          // slot: "stalled", "resumed" or "ended"; @seconds, @stack. What is in flight follows it.
+  rendezvous = 33,     // slot: "begin" or "end"
+  mesh = 34,           // name: its axes' names; @shape, @world_size
+  failure = 35,        // name: the exception's type; @message, @stack. With the slot "command": @status, @signal
 };
-inline constexpr Kind kLastKind = Kind::environment;
+inline constexpr Kind kLastKind = Kind::failure;
 
 struct Event {
   Kind kind = Kind::watch;

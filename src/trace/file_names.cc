@@ -10,7 +10,6 @@ namespace traindiff {
 namespace {
 
 constexpr std::string_view kPrefix = "rank";
-constexpr std::string_view kExtension = ".traindiff";
 constexpr size_t kNonceDigits = 16;
 
 bool is_generated(std::string_view stem) {
@@ -23,13 +22,19 @@ bool is_generated(std::string_view stem) {
 
 }  // namespace
 
-std::string process_file_name(int64_t rank, uint64_t nonce) {
-  return fmt::format("{}{}-{:0{}x}{}", kPrefix, rank, nonce, kNonceDigits, kExtension);
+std::string process_file_name(int64_t rank, uint64_t nonce, std::string_view extension) {
+  return fmt::format("{}{}-{:0{}x}{}", kPrefix, rank, nonce, kNonceDigits, extension);
+}
+
+bool is_journal_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return path.extension() == kJournalExtension && is_generated(path.stem().string()) &&
+         std::filesystem::is_regular_file(path, ignored);
 }
 
 bool is_process_file(const std::filesystem::path& path) {
   std::error_code ignored;
-  if (path.extension() != kExtension || !std::filesystem::is_regular_file(path, ignored)) return false;
+  if (path.extension() != kStepsExtension || !std::filesystem::is_regular_file(path, ignored)) return false;
   if (is_generated(path.stem().string())) return true;
   std::string start(kPreambleBytes, '\0');
   return std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)) && starts_like_recording(start);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "trace/file_names.h"
+#include "trace/journals.h"
 #include "trace/kept_files.h"
 #include "trace/process_file.h"
 #include "trace/reader.h"
@@ -59,9 +60,9 @@ int open_marker(const fs::path& folder) {
   return marker;
 }
 
-std::vector<ProcessFile> read_headers(const fs::path& folder) {
+std::vector<ProcessFile> read_headers(const std::vector<fs::path>& paths) {
   std::vector<ProcessFile> files;
-  for (const fs::path& path : process_files_in(folder)) {
+  for (const fs::path& path : paths) {
     try {
       files.push_back(read_process_file(path));
     } catch (const InputError&) {
@@ -131,11 +132,17 @@ FolderClaim::FolderClaim(const fs::path& folder, bool force, const Launcher& cal
     : marker_(open_marker(folder)), owner_(getpid()) {
   try {
     lock(marker_, kTurn, F_WRLCK);
-    const std::vector<ProcessFile> files = read_headers(folder);
+    const std::vector<ProcessFile> files = read_headers(process_files_in(folder));
     const bool shared = others_are_present(marker_) && (files.empty() || std::ranges::any_of(files, may_be_a_rank));
     const std::vector<ProcessFile> strangers = not_of_this_launch(files, caller);
     const std::vector<ProcessFile> earlier = shared ? callers_own(files, caller, invocation) : strangers;
-    remove_earlier(folder, earlier, !shared && earlier.size() == files.size(), force);
+    const std::vector<ProcessFile> journals = read_headers(journal_files_in(folder));
+    std::vector<ProcessFile> doomed =
+        shared ? callers_own(journals, caller, invocation) : not_of_this_launch(journals, caller);
+    // A command that failed before it trained has left nothing that is worth a refusal.
+    const bool only_journals = earlier.empty() && kept_files(folder).empty();
+    doomed.insert(doomed.end(), earlier.begin(), earlier.end());
+    remove_earlier(folder, doomed, !shared && earlier.size() == files.size(), force || only_journals);
     joined_ = earlier.size() < strangers.size();
     lock(marker_, kPresence, F_RDLCK);
     lock(marker_, kTurn, F_UNLCK);
@@ -143,6 +150,14 @@ FolderClaim::FolderClaim(const fs::path& folder, bool force, const Launcher& cal
     release();
     throw;
   }
+}
+
+bool is_claimed(const fs::path& folder) {
+  const int marker = open((folder / kMarkerName).c_str(), O_RDONLY | O_CLOEXEC);
+  if (marker < 0) return false;
+  const bool present = others_are_present(marker);
+  close(marker);
+  return present;
 }
 
 void FolderClaim::release() {

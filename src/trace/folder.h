@@ -32,4 +32,7 @@ class FolderClaim {
   bool joined_ = false;
 };
 
+// Whether some process is recording into it.
+bool is_claimed(const std::filesystem::path& folder);
+
 }  // namespace traindiff

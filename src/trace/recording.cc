@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "trace/file_names.h"
+#include "trace/journals.h"
 #include "trace/process_file.h"
 #include "trace/reader.h"
 
@@ -131,10 +132,13 @@ Recording open_recording(const std::string& argument) {
 
   if (fs::is_directory(status)) {
     recording.files = by_rank_and_start(read_with_subfolders(path));
+    std::set<fs::path> folders{path / ""};
+    for (const fs::path& file : recording.files) folders.insert(file.parent_path() / "");
+    recording.folders.assign(folders.begin(), folders.end());
   } else if (is_process_file(path)) {
     recording.files = by_rank_and_start({read_process_file(path)});
   }
-  if (recording.files.empty() && !is_there(path / kMarkerName)) {
+  if (recording.files.empty() && !is_there(path / kMarkerName) && journal_files_in(path).empty()) {
     throw InputError(fmt::format("{} is not a traindiff recording. {}", path.string(), kHowToRecord));
   }
   return recording;

@@ -26,6 +26,7 @@ struct Recording {
   std::string name;                          // as the user wrote it
   std::vector<std::filesystem::path> files;  // by rank, then by start time; empty if no process recorded anything
   StepRange steps;
+  std::vector<std::filesystem::path> folders;  // that may hold its journals; none if one process's file was named
 };
 
 // Takes "DIR" or "DIR@START:END". Throws InputError.

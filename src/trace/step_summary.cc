@@ -1,5 +1,7 @@
 #include "trace/step_summary.h"
 
+#include <algorithm>
+
 namespace traindiff {
 namespace {
 
@@ -31,6 +33,19 @@ std::optional<double> gradient_norm(const Step& step) {
     if (const auto norm = number(event.attributes, "@norm")) last = unscaled(*norm, event);
   }
   return last;
+}
+
+void Memory::raise_to(const Memory& other) {
+  for (const auto field : {&Memory::host, &Memory::device, &Memory::device_peak, &Memory::reserved})
+    this->*field = std::max(this->*field, other.*field);
+}
+
+Memory memory_of(const Step& step) {
+  const auto vitals = std::find_if(step.events.rbegin(), step.events.rend(),
+                                   [](const Event& event) { return event.kind == Kind::vitals; });
+  if (vitals == step.events.rend()) return {};
+  const auto read = [&](const char* key) { return number(vitals->attributes, key).value_or(0); };
+  return {read("@host"), read("@device"), read("@device_peak"), read("@reserved")};
 }
 
 }  // namespace traindiff

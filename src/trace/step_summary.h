@@ -1,4 +1,4 @@
-// The three numbers that a training log would show for a step. Brief steps have them too.
+// The numbers that a training log would show for a step. Brief steps have them too.
 #pragma once
 
 #include <optional>
@@ -16,5 +16,16 @@ std::optional<double> learning_rate(const Step& step);
 
 // Over all parameters, with any loss scale taken out. If the step has several such totals, the last.
 std::optional<double> gradient_norm(const Step& step);
+
+// In bytes, at the step's end. 0 where it is not known.
+struct Memory {
+  double host = 0;
+  double device = 0;
+  double device_peak = 0;  // so far
+  double reserved = 0;     // by the device's allocator
+
+  void raise_to(const Memory& other);
+};
+Memory memory_of(const Step& step);
 
 }  // namespace traindiff

@@ -8,7 +8,6 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "trace/file_names.h"
 #include "trace/frame.h"
 #include "trace/messages.h"
 
@@ -16,6 +15,9 @@ namespace traindiff {
 namespace {
 
 constexpr mode_t kFileMode = 0666;  // less the umask
+
+// Far past any content, since some file systems keep readers out of what is locked.
+constexpr off_t kLifeByte = off_t{1} << 62;
 
 // Process ids repeat across machines and containers. This draws from no generator that the training uses.
 uint64_t fresh_nonce() {
@@ -33,9 +35,9 @@ void take_back(int descriptor, size_t written) {
 
 }  // namespace
 
-FileSink::FileSink(const std::filesystem::path& folder, int64_t rank) {
+FileSink::FileSink(const std::filesystem::path& folder, int64_t rank, std::string_view extension) {
   while (descriptor_ < 0) {
-    path_ = folder / process_file_name(rank, fresh_nonce());
+    path_ = folder / process_file_name(rank, fresh_nonce(), extension);
     // O_APPEND keeps a signal handler's closing frame out of the middle of another.
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, kFileMode);
     const int error = errno;
@@ -43,6 +45,18 @@ FileSink::FileSink(const std::filesystem::path& folder, int64_t rank) {
       throw std::system_error(error, std::generic_category(), "cannot create " + path_.string());
     }
   }
+  // It only tells readers that this process lives: nobody waits for it, and forked children don't inherit it.
+  struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLifeByte, .l_len = 1};
+  fcntl(descriptor_, F_SETLK, &whole);
+}
+
+bool is_being_written(const std::filesystem::path& file) {
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  struct flock whole{.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = kLifeByte, .l_len = 1};
+  const bool is_locked = fcntl(descriptor, F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+  close(descriptor);
+  return is_locked;
 }
 
 FileSink::~FileSink() { close(descriptor_); }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "trace/event.h"
+#include "trace/file_names.h"
 
 namespace traindiff {
 
@@ -20,7 +21,7 @@ class Sink {
 class FileSink final : public Sink {
  public:
   // Creates a file for `rank` in `folder`, under a name that no other process has or can take.
-  FileSink(const std::filesystem::path& folder, int64_t rank);
+  FileSink(const std::filesystem::path& folder, int64_t rank, std::string_view extension = kStepsExtension);
   ~FileSink() override;
   FileSink(const FileSink&) = delete;
   FileSink& operator=(const FileSink&) = delete;
@@ -33,6 +34,9 @@ class FileSink final : public Sink {
   int descriptor_ = -1;
   std::filesystem::path path_;
 };
+
+// Whether another process has it open as its sink. False where locks don't reach, as from another machine.
+bool is_being_written(const std::filesystem::path& file);
 
 // Each call reaches the sink as one write before it returns.
 class Writer {

@@ -1,11 +1,10 @@
-"""`check` on one process. Jobs of several ranks are in test_parallel.py."""
+"""The verdicts of `check`. Its rules have the files test_check_*.py, and test_parallel.py for ranks that disagree."""
 
 import json
 
 import pytest
-import torch
 
-from runs import batches, command, recorded, train
+from runs import command, recorded, train
 
 
 def check(run):
@@ -19,20 +18,14 @@ def test_an_ordinary_run_is_healthy(tmp_path):
     assert command("check", tmp_path).stdout.startswith("healthy")
 
 
-def test_a_loss_that_is_not_finite_is_not(tmp_path):
-    data = batches(4)
-    data[2][0][0, 0] = torch.nan
-    assert check(recorded(tmp_path, data=data)) == (1, "unhealthy", [("nonfinite.origin", 2)])
-
-
-def test_nor_is_a_run_that_ends_with_an_exception(tmp_path):
+def test_a_run_that_ends_with_an_exception_is_not(tmp_path):
     def fail(model, data):
         train(model, data)
         raise KeyError
 
     with pytest.raises(KeyError):
         recorded(tmp_path, run=fail)
-    assert check(tmp_path) == (1, "unhealthy", [("process.failed", None)])
+    assert check(tmp_path) == (1, "unhealthy", [("process.failed", 3)])
 
 
 def test_a_cut_file_or_an_empty_range_is_inconclusive(tmp_path):

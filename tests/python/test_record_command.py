@@ -230,7 +230,7 @@ def test_strict_hears_of_a_recorder_that_could_write_nothing() -> None:
 
 
 def test_the_hook_leaves_the_path_and_the_modules_as_they_were() -> None:
-    own = {"sitecustomize", "__future__", "_traindiff_imports", "_traindiff_seeds"}
+    own = {"sitecustomize", "__future__", "atexit", "_traindiff_imports", "_traindiff_seeds"}
     command = python(f"import sys; print(sys.path, sorted(set(sys.modules) - {own}))")
     assert record(command).stdout == subprocess.run(command, capture_output=True, text=True).stdout
 

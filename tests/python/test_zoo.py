@@ -54,6 +54,8 @@ def folder(request, tmp_path_factory):
 def test_the_report_has_exactly_the_expected_findings(case, folder):
     result = score.compare(case, 0, folder)
     assert result.is_exact, score.describe(result)
+    assert result.reference_is_healthy, result.reference_check
+    assert result.check_is_right, score.describe_check(result)
     assert all(finding["summary"] and finding["fix"] for finding in result.findings)
 
 

@@ -41,9 +41,9 @@ class Arrays(abc.ABC):
 
     def total(self, tensors: Iterable[Tensor], cuts: Iterable[Cut | None] | None = None) -> Total:
         total = Total()
-        for tensor in tensors:
+        for place, tensor in enumerate(tensors):
             if (fingerprint := self.take(tensor, Role.parameter)) is not None:
-                total.add_fingerprint(0, fingerprint)
+                total.add_fingerprint(place, 0, fingerprint)
         return total
 
     def settle(self) -> None:

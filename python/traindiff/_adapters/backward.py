@@ -27,6 +27,7 @@ def end(step: Step, forward: Forward, gradients: Gradients | None, scale: Scale 
     if gradients is not None:
         record_gradients(step, gradients, "after", scale)
     step.note_backward()
+    step.session.clock.enter("update")
     step.session.flush_if_large()
 
 
@@ -45,6 +46,7 @@ def record_losses(
 
 
 def listen(step: Step, forward: Forward, held: Gradients) -> None:
+    step.session.clock.enter("backward", "forward")
     if step.detailed:
         step.generators.check_all("loss")
         for model in step.used:
@@ -58,7 +60,8 @@ def listen(step: Step, forward: Forward, held: Gradients) -> None:
 def record_gradients(step: Step, gradients: Gradients, moment: str, scale: Scale = None) -> None:
     for named, gradient in gradients if step.detailed else ():
         step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
-    total = step.record_total("gradient", [each for _, each in gradients], cuts=[named.cut for named, _ in gradients])
+    cuts, names = [named.cut for named, _ in gradients], [named.name for named, _ in gradients]
+    total = step.record_total("gradient", [each for _, each in gradients], cuts=cuts, names=names)
     step.annotate(total, "@scale", scale)
 
 

@@ -81,6 +81,8 @@ class Forward:
             self._session.emit(Kind.finish, call.name, "", self._listen(call, outputs), None, call.id)
         if not self._stack:
             self._summaries.end(call, outputs)
+            if self._session.clock.phase == "evaluation":
+                self._session.clock.enter("data")
 
     def _pop(self) -> Call:
         return self._stack.pop()
@@ -123,6 +125,11 @@ class Forward:
             step.saw_forward = True
         else:
             step.notice_update()
+        clock = self._session.clock
+        if gradients or clock.phase != "forward":  # one without gradients may be part of a training pass
+            # Whatever comes between the last backward pass or update and this call is taken for loading data.
+            phase = "forward" if gradients else "evaluation"
+            clock.enter(phase, "evaluation" if not gradients else None if clock.phase == "forward" else "data")
         self._session.flush_if_large()
         received = self._enter_micro_batch(place, inputs, frame)
         if step.steering is not None:

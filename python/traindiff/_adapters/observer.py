@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import FrameType
 
 from .._core import Kind, Role
+from .._session import Attributes
 from .arguments import tensors_in
+from .cuts import of_placements
 from .forward import Forward
-from .names import Module, Tensor
+from .names import Module, Named, Tensor
 from .step import Step
 
 
@@ -24,6 +27,14 @@ class Observer:
 
     def conclude(self) -> None:
         self.step.notice_update()
+
+    def end_step(self) -> None:
+        """Record what the framework has kept count of."""
+
+    def footprint(self) -> Attributes:
+        sizes = [(named, _bytes_of(named)) for named in self.step.parameters()]
+        trained = sum(size for named, size in sizes if self.step.framework.is_trainable(named.tensor))
+        return {"@weights": sum(size for _, size in sizes), "@trained": trained}
 
     def watch(self, name: str, value: object) -> None:
         for slot, tensor in tensors_in(self.step.framework, value) if self.step.detailed else ():
@@ -47,3 +58,10 @@ class Observer:
             steering.note_inner_loss()
             return None
         return steering.target(target, shape, trains)
+
+
+def _bytes_of(named: Named) -> int:
+    """Of this rank's part."""
+    cut = named.cut or of_placements(named.tensor)
+    elements = math.prod(named.shape) if cut is None else sum(math.prod(box.shape) for box in cut.boxes)
+    return elements * int(getattr(named.values, "itemsize", None) or named.values.element_size())

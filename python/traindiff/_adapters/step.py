@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from .._core import Fingerprint, Kind, Role
+from .._health.vitals import memory
 from .._session import Attributes, Session, Value
 from .cuts import Cut, reduction
 from .framework import Framework
@@ -130,10 +131,12 @@ class Step:
             self.record_weights(model)
         if not self._begun:
             self.session.environment.begin_step()
+            self.session.memory_at_start = self.session.memory_at_start or memory()
+            self.session.journal.watch()
         if is_new and (root := model.root()) is not None:
             modules = {type(module): module for _, module in self.framework.walk(root)}
             self.session.environment.note_classes(
-                (self.framework.class_name(module), kind) for kind, module in modules.items()
+                (self.framework.class_name(module), module) for module in modules.values()
             )
         self._begun = True
 
@@ -240,7 +243,12 @@ class Step:
         self.record_total("weight", [named.values for named in parameters], cuts=[named.cut for named in parameters])
 
     def record_total(
-        self, name: str, tensors: Sequence[Tensor], slot: str = "", cuts: Sequence[Cut | None] | None = None
+        self,
+        name: str,
+        tensors: Sequence[Tensor],
+        slot: str = "",
+        cuts: Sequence[Cut | None] | None = None,
+        names: Sequence[str] = (),
     ) -> int:
         total = self.fingerprinter.total(tensors, cuts)
         event = self.session.emit(Kind.total, name, slot)
@@ -250,6 +258,8 @@ class Step:
             attributes: dict[str, Value] = {"@norm": total.norm}
             if total.hash is not None:
                 attributes["@hash"] = f"{total.hash:x}"
+            if names and total.largest is not None:
+                attributes["@largest"], attributes["@largest_norm"] = names[total.largest], total.largest_norm
             if with_shares:
                 attributes["@plain"], attributes["@share"] = total.shares
             return attributes

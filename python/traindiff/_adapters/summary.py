@@ -1,4 +1,4 @@
-"""What a step without detail keeps of a forward pass: its mode, its draws and, for an evaluation, its result."""
+"""What a step without detail keeps of a forward pass: its mode, its draws and the size of its result."""
 
 from __future__ import annotations
 
@@ -54,11 +54,10 @@ class Summaries:
         step = self._step
         if step.generators.state() != state:
             attributes["@state"] = f"{state:x}"
-        if sort == "training":
-            step.session.emit(Kind.total, "forward", sort, attributes)
-            return
 
         def read() -> Attributes:
+            if sort == "training":
+                return attributes
             return {**attributes, "@inputs": repr(inputs.norm) if inputs.hash is None else f"{inputs.hash:x}"}
 
         results = [tensor for _, tensor in outputs if step.framework.is_floating(tensor)][:1]

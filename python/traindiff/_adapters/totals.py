@@ -12,6 +12,8 @@ class Total:
 
     def __init__(self) -> None:
         self.hash: int | None = 0
+        self.largest: int | None = None  # the place of the tensor with the largest norm
+        self.largest_norm = 0.0
         self._sum_squares = 0.0
         self._plain_squares = 0.0
         self._share = 0.0
@@ -25,17 +27,21 @@ class Total:
         """The norm of the plain tensors, and this rank's share in that of those whose copies can be counted."""
         return math.sqrt(self._plain_squares), math.sqrt(self._share)
 
-    def add_fingerprint(self, copies: int, fingerprint: Fingerprint) -> None:
+    def add_fingerprint(self, place: int, copies: int, fingerprint: Fingerprint) -> None:
         statistics = fingerprint.statistics
-        self._add(copies, math.nan if statistics.nans else math.inf if statistics.infs else statistics.sum_squares)
+        self._add(
+            place, copies, math.nan if statistics.nans else math.inf if statistics.infs else statistics.sum_squares
+        )
         if self.hash is not None:
             self.hash = (self.hash + fingerprint.hash) % 2**64
 
-    def add_norm(self, copies: int, norm: float) -> None:
-        self._add(copies, norm * norm)
+    def add_norm(self, place: int, copies: int, norm: float) -> None:
+        self._add(place, copies, norm * norm)
         self.hash = None
 
-    def _add(self, copies: int, squares: float) -> None:
+    def _add(self, place: int, copies: int, squares: float) -> None:
+        if squares > self.largest_norm * self.largest_norm:
+            self.largest, self.largest_norm = place, math.sqrt(squares)
         self._sum_squares += squares
         if copies:
             self._share += squares / copies

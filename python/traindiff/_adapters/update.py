@@ -75,6 +75,7 @@ def after(step: Step, members: Sequence[Member]) -> None:
         step.record_updated(direct)
     step.copies_back |= len(direct) < len(members) or any(step.models.is_loose(named.tensor) for named in direct)
     step.session.recorder.note_update()
+    step.session.clock.enter("data", "update")
 
 
 def record_scaler(step: Step, moment: str, scale: Scale, growth: float, backoff: float, interval: int) -> None:

@@ -49,8 +49,9 @@ class Watcher:
             self._update("package", packages.installed())
             self._modules = len(sys.modules)
 
-    def note_classes(self, classes: Iterable[tuple[str, type]]) -> None:
-        self._code = {**self._code, **{name: source.of_class(each) for name, each in classes}}
+    def note_classes(self, modules: Iterable[tuple[str, object]]) -> None:
+        """One module of each class, with the class's name."""
+        self._code = {**self._code, **{name: source.of_class(each) for name, each in modules}}
         self._update("code", self._code)
 
     def _update(self, section: str, facts: Facts) -> None:

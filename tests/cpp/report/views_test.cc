@@ -57,7 +57,7 @@ TEST(Json, FollowsSchemaOne) {
             R"("evidence": {"a": 1e-08,"b": 1e-06},"fix": "use one."}],"notes": [{"cause": "env.setting","step": null,)"
             R"("phase": "setup","where": null,"count": 1,"run": "b","ranks": null,"summary": "No value changed.",)"
             R"("evidence": {},"fix": ""}],"coverage": {"compared": 1204,"only_a": 4,"only_b": 2,"judged_steps": [0,9],)"
-            R"("resolution": 2e-06}})");
+            R"("resolution": 2e-06},"memory": []})");
 }
 
 TEST(Json, AnErrorHasEveryKey) {

@@ -45,12 +45,15 @@ def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward
     repeats = backward.weights_later and step.deferred.issuperset(backward.models or ())
     adds = step.detailed and backward.inputs is None and not repeats
     shared.listen(step, forward, list(_gradients(step.parameters(backward.models))) if adds else ())
+    if step.distributed and (node := losses[0].grad_fn) is not None and not backward.weights_later:
+        internals.after_graph(node, step.session.clock.note_computed)
     if backward.weights_later:
         step.deferred.update(backward.models or ())
     return backward
 
 
 def end(step: Step, forward: Forward, backward: Pass, results: Sequence[torch.Tensor | None]) -> None:
+    step.session.clock.note_reduced()
     gradients = None
     if backward.inputs is not None:
         step.meet(backward.inputs)

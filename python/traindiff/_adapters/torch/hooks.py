@@ -16,7 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from ..._environment import experiment
 from ..._session import Session
-from . import features, functional, internals, loaders, pipelines, process
+from . import communication, features, functional, internals, loaders, pipelines, process
 from .guard import notify
 from .observer import Observer
 
@@ -36,6 +36,7 @@ def install() -> None:
     for owner, name in internals.clipping_functions():
         _wrap(owner, name, Observer.before_clipping, None)
     loaders.install()
+    communication.install()
     if experiment.is_trial():
         features.install()
     for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):

@@ -69,6 +69,11 @@ def hide_global_hooks(ours: set[Callable[..., Any]]) -> None:
     modules._has_any_global_hook = lambda: any(hook not in ours for table in tables for hook in table.values())
 
 
+def guard_failures() -> Mapping[Any, Any]:
+    """For each function's code, why its compiled versions were passed over, oldest first."""
+    return getattr(sys.modules.get("torch._dynamo.utils"), "guard_failures", {})
+
+
 def is_compiled(module: torch.nn.Module) -> bool:
     return (
         module.__dict__.get("_compiled_call_impl") is not None
@@ -110,6 +115,12 @@ def sequence_number(node: Node) -> int:
 
 def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def after_graph(node: Node, callback: Callable[[], None]) -> None:
+    """Calls it when the backward pass from `node` has run its graph, before the callbacks of DDP and FSDP."""
+    if not getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False):
+        node.register_prehook(lambda _: torch.autograd.Variable._execution_engine.queue_callback(callback))
 
 
 def in_gradient_transform() -> bool:

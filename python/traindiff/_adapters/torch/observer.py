@@ -14,9 +14,10 @@ from ..._session import Session
 from .. import observer, update
 from ..call import is_running
 from ..process import describe_process
-from . import backward, internals, pipelines, sharding
+from . import backward, flight, internals, pipelines, sharding
 from .forward import Forward
 from .framework import TORCH
+from .recompiles import Recompiles
 from .step import Step
 from .update import groups
 
@@ -33,6 +34,12 @@ class Observer(observer.Observer):
         self._optimizer_frame = 0  # of the outermost optimizer step that is running
         self._update_recorded = False
         self._calls_backward = False
+        self._recompiles = Recompiles()
+        if session.group is not None and session.group.world_size > 1:
+            flight.follow(session)
+
+    def end_step(self) -> None:
+        self._recompiles.record(self.step.session)
 
     def watch(self, name: str, value: object) -> None:
         if not internals.in_backward():

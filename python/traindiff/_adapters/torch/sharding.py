@@ -6,6 +6,7 @@ PyTorch's FSDP and FSDP2, hyper-parallel, Megatron Core and DeepSpeed are known 
 from __future__ import annotations
 
 import math
+import pickle
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
@@ -226,3 +227,20 @@ def local_optimizer(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
     inner = vars(optimizer).get("optim")
     is_zero = any(kind.__name__ == "ZeroRedundancyOptimizer" for kind in type(optimizer).__mro__)
     return inner if is_zero and isinstance(inner, torch.optim.Optimizer) else optimizer
+
+
+def group_identity(group: Any) -> tuple[str, tuple[int, ...]]:
+    """The name by which all its ranks know it, and their numbers in the job. No ranks if PyTorch didn't make it."""
+    world: Any = torch.distributed.distributed_c10d._world
+    return str(world.pg_names.get(group)), tuple(world.pg_group_ranks.get(group, ()))
+
+
+def all_groups() -> list[tuple[str, tuple[int, ...]]]:
+    return [group_identity(group) for group in list(torch.distributed.distributed_c10d._world.pg_group_ranks)]
+
+
+def flight_records() -> list[dict[str, Any]]:
+    """NCCL has a Flight Recorder of its own, beside that of the other back ends."""
+    native: Any = torch._C._distributed_c10d
+    dumps = (getattr(native, name) for name in ("_dump_fr_trace", "_dump_nccl_trace") if hasattr(native, name))
+    return [record for dump in dumps for record in pickle.loads(dump(True, True, False)).get("entries", ())]

@@ -54,19 +54,19 @@ class Fingerprinter:
     def total(self, tensors: Iterable[torch.Tensor], cuts: Iterable[Cut | None] | None = None) -> Total:
         """Tensors whose values can't be read are left out."""
         total = Total()
-        for tensor, cut in zip(tensors, itertools.repeat(None) if cuts is None else cuts):
+        for place, (tensor, cut) in enumerate(zip(tensors, itertools.repeat(None) if cuts is None else cuts)):
             dtype = _exportable_dtype(tensor) if self._use_kernel and cut is None else None
             if dtype is not None:
-                total.add_fingerprint(0, take_fingerprint(internals.to_capsule(tensor), dtype, Role.parameter))
+                total.add_fingerprint(place, 0, take_fingerprint(internals.to_capsule(tensor), dtype, Role.parameter))
                 continue
             with internals.unobserved():
                 known = cut or of_placements(tensor)
                 copies = 0 if known is None else known.copies
                 for part in placed(tensor, cut, keep_sparse_rows=self._use_kernel):
                     if self._on_host(part):
-                        total.add_fingerprint(copies, _take_on_host(part, Role.parameter, 0))
+                        total.add_fingerprint(place, copies, _take_on_host(part, Role.parameter, 0))
                     else:
-                        self._operators.norm(part.values, functools.partial(total.add_norm, copies))
+                        self._operators.norm(part.values, functools.partial(total.add_norm, place, copies))
         return total
 
     def settle(self) -> None:

@@ -1,0 +1,218 @@
+"""Writes each collective, send and receive into the journal before it can block.
+
+The process group's own methods are wrapped, so it doesn't matter how the script has imported `torch.distributed`.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import os
+import socket
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, Callable
+
+import torch
+import torch.distributed as dist
+
+from ... import _core
+from ..._core import Kind
+from ..._health.journal import Entry, users_line
+from ..._session import Session, Value, sessions
+from . import flight, internals, sharding
+from .guard import guarded
+
+_Function = Callable[..., Any]
+
+# By the start of a method's name, and with the place of the argument whose size all ranks must agree on.
+_KINDS = {
+    "allreduce": ("all_reduce", 0),
+    "allgather": ("all_gather", 1),
+    "_allgather": ("all_gather", 1),
+    "all_gather": ("all_gather", 1),
+    "reduce_scatter": ("reduce_scatter", 1),
+    "_reduce_scatter": ("reduce_scatter", 1),
+    "reduce": ("reduce", 0),
+    "alltoall": ("all_to_all", 1),
+    "all_to_all": ("all_to_all", 1),
+    "broadcast": ("broadcast", 0),
+    "gather": ("gather", 1),
+    "scatter": ("scatter", 0),
+    "barrier": ("barrier", None),
+    "monitored_barrier": ("monitored_barrier", None),
+    "send": ("send", 0),
+    "recv": ("recv", 0),
+}
+# Handles that nobody waits for are never taken out.
+_MOST_HANDLES = 1024
+
+_counts: collections.Counter[tuple[object, ...]] = collections.Counter()
+_handles: dict[int, Entry] = {}
+
+
+def install() -> None:
+    if not dist.is_available():
+        return
+    for name in dir(dist.ProcessGroup):
+        if (start := next(filter(name.startswith, _KINDS), None)) is not None:
+            _replace(dist.ProcessGroup, name, functools.partial(_issuing, *_KINDS[start]))
+    _replace(dist.Work, "wait", _waiting)
+    for owner in (dist, dist.distributed_c10d):
+        _replace(owner, "destroy_process_group", _leaving)
+        _replace(owner, "init_process_group", _meeting)
+    for owner in (dist, vars(dist).get("device_mesh")):
+        if hasattr(owner, "init_device_mesh"):
+            _replace(owner, "init_device_mesh", _laying_out)
+
+
+def _replace(owner: object, name: str, wrap: Callable[[_Function], _Function]) -> None:
+    original = getattr(owner, name)
+    wrapper = functools.wraps(original)(wrap(original))
+    internals.keep_from_compiler(wrapper)
+    setattr(owner, name, wrapper)
+
+
+def _session() -> Session | None:
+    return sessions[-1] if sessions and sessions[-1].open and not torch.compiler.is_compiling() else None
+
+
+def _blocking(session: Session, call: Callable[[], object]) -> object:
+    """If the call raises, the journal still says what it was waiting for."""
+    start = time.perf_counter()
+    result = call()
+    session.journal.waiting = None
+    session.clock.note_wait(time.perf_counter() - start)
+    return result
+
+
+def _issuing(kind: str, place: int | None, original: _Function) -> _Function:
+    def issue(group: Any, *args: Any, **kwargs: Any) -> object:
+        if (session := _session()) is None:
+            return original(group, *args, **kwargs)
+        guarded(session, _announce, session, group, kind, None if place is None else args[place : place + 1], args)
+        entry = session.journal.waiting
+        handle = _blocking(session, lambda: original(group, *args, **kwargs))
+        if entry is not None and handle is not None:
+            if len(_handles) >= _MOST_HANDLES:
+                del _handles[next(iter(_handles))]
+            _handles[id(handle)] = entry
+        return handle
+
+    return issue
+
+
+def _waiting(original: _Function) -> _Function:
+    def wait(handle: object, *args: Any, **kwargs: Any) -> object:
+        if (session := _session()) is None:
+            return original(handle, *args, **kwargs)
+        session.journal.waiting = _handles.pop(id(handle), None)
+        return _blocking(session, lambda: original(handle, *args, **kwargs))
+
+    return wait
+
+
+def _announce(session: Session, group: Any, kind: str, tensors: object, args: tuple[object, ...]) -> None:
+    name, ranks = sharding.group_identity(group)
+    if len(ranks) < 2:
+        return
+    attributes: dict[str, Value] = {"@step": session.recorder.step, "@source": users_line(_callers())}
+    while isinstance(tensors, (list, tuple)) and tensors:
+        tensors = tensors[0]
+    if isinstance(tensors, torch.Tensor):
+        attributes.update({"@size": tensors.numel(), "@dtype": str(tensors.dtype).removeprefix("torch.")})
+    key: tuple[object, ...] = (name,)
+    if kind in ("send", "recv"):
+        numbers = [each for each in args[1:] if isinstance(each, int)]
+        if len(numbers) == 2 and 0 <= numbers[0] < len(ranks):  # one alone is the tag of a receive from any rank
+            attributes.update({"@peer": ranks[numbers[0]], "@tag": numbers[1]})
+        key = (name, kind, *numbers)
+    else:
+        attributes["@ranks"] = flight.ranks_text(ranks)
+    _counts[key] += 1
+    entry = Entry(Kind.communication, kind, name, {**attributes, "@number": _counts[key]})
+    flight.follow(session)
+    session.journal.add([entry])
+    session.journal.waiting = entry
+
+
+def _callers() -> Iterator[tuple[str, int]]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+
+
+def _meeting(original: _Function) -> _Function:
+    def meet(*args: Any, **kwargs: Any) -> object:
+        if (session := _session()) is None:
+            return original(*args, **kwargs)
+        _counts.clear()
+        guarded(session, _announce_meeting, session, original, args, kwargs)
+        result = original(*args, **kwargs)
+        session.clock.beats += 1
+        if session.journal.has_peers:
+            guarded(session, session.journal.add, [Entry(Kind.rendezvous, "", "end", {})], True)
+        return result
+
+    return meet
+
+
+def _announce_meeting(session: Session, function: _Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    try:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+    except TypeError:  # PyTorch will say so
+        return
+    place = session.place()
+    rank, size = (given.get(key, -1) for key in ("rank", "world_size"))
+    if isinstance(rank, int) and isinstance(size, int) and 0 <= rank < size:
+        place.rank, place.world_size = rank, size
+    if place.world_size < 2 or str(given.get("backend")) == "fake":
+        return
+    method = str(given.get("init_method") or "env://")
+    address = method if method != "env://" else f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+    attributes: dict[str, Value] = {
+        "@backend": str(given.get("backend") or "default"),
+        # Enough to tell whether two ranks agree, and too little to tell the host.
+        "@address": zlib.crc32(address.partition("?")[0].encode(errors="replace")) % 4096,
+        "@loopback": any(host in address for host in ("localhost", "127.0.", "::1")),
+        "@interfaces": " ".join(name for _, name in socket.if_nameindex()),
+        "@source": users_line(_callers()),
+        **{name: value for name, value in _core.variables().items() if name.endswith("_SOCKET_IFNAME")},
+    }
+    session.describe_journal(place)
+    flight.follow(session)
+    session.journal.add([Entry(Kind.rendezvous, "", "begin", attributes)], lasting=True)
+
+
+def _leaving(original: _Function) -> _Function:
+    def leave(*args: Any, **kwargs: Any) -> object:
+        if (session := _session()) is not None:
+            guarded(session, flight.note_groups)
+        return original(*args, **kwargs)
+
+    return leave
+
+
+def _laying_out(original: _Function) -> _Function:
+    def lay_out(*args: Any, **kwargs: Any) -> object:
+        try:
+            return original(*args, **kwargs)
+        finally:  # afterwards, since it may make the process group
+            if (session := _session()) is not None and dist.is_initialized():
+                shape = args[1] if len(args) > 1 else kwargs.get("mesh_shape", ())
+                guarded(session, _note_mesh, session, shape, kwargs.get("mesh_dim_names"))
+
+    return lay_out
+
+
+def _note_mesh(session: Session, shape: Any, names: Any) -> None:
+    if not isinstance(shape, (list, tuple)):
+        return
+    mesh: dict[str, Value] = {"@shape": " ".join(map(str, shape)), "@world_size": dist.get_world_size()}
+    flight.follow(session)
+    session.journal.add([Entry(Kind.mesh, " ".join(map(str, names or ())), "", mesh)], lasting=True)

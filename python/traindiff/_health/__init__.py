@@ -1,0 +1,1 @@
+"""What `check` needs beside the tensors: time, memory, communication, stalls and failures."""

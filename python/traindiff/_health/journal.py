@@ -1,0 +1,138 @@
+"""The file in which a process says what it is about to wait for, where it is stuck, and why it has failed."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from types import FrameType
+from typing import Callable, NamedTuple
+
+from .. import _core
+from .._core import Kind, Reason
+from .._environment.facts import Value
+from .vitals import Clock
+
+_TICK_SECONDS = 0.25
+# A process has stalled after three times its longest recent step, within these bounds. One that is alone waits for
+# nobody, so it gets longer.
+_STALL_STEPS = 3
+_FIRST_STALL_SECONDS = {True: 1.0, False: 10.0}
+_LATEST_STALL_SECONDS = 60.0
+_MOST_FRAMES = 40
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    name: str
+    slot: str
+    attributes: Mapping[str, Value]
+
+
+class Journal:
+    def __init__(self, folder: str, clock: Clock) -> None:
+        self.file = _core.Journal(folder)
+        self.has_peers = False
+        self.waiting: Entry | None = None  # what the process is blocked in, or has failed in
+        self.snapshots: list[Callable[[], Iterable[Entry]]] = []  # of what the framework itself has in flight
+        self._clock = clock
+        self._watched: int | None = None
+        self._open = True
+        self._has_failed = False
+
+    def add(self, entries: Iterable[Entry], lasting: bool = False) -> None:
+        """They are in the file when this returns. Lasting ones outlive the oldest entries, which make room."""
+        if self._open:
+            self.file.write(list(entries), lasting)
+
+    def watch(self) -> None:
+        """Has a thread of its own note the calling thread's stalls. `threading` doesn't list it."""
+        if self._watched is None:
+            _thread.start_new_thread(self._watch, ())
+        self._watched = _thread.get_ident()
+
+    def note_failure(self, name: str, attributes: Mapping[str, Value]) -> None:
+        self._has_failed = True
+        self.add([Entry(Kind.failure, name, "", attributes)], lasting=True)
+
+    def note_state(self, slot: str, attributes: Mapping[str, Value] | None = None) -> None:
+        entries = [
+            Entry(Kind.stall, "", slot, {**(attributes or {}), "@phase": self._clock.phase, "@step": self._clock.step})
+        ]
+        if (waiting := self.waiting) is not None:
+            entries.append(waiting._replace(attributes={**waiting.attributes, "@open": True}))
+        self.add([*entries, *(entry for snapshot in self.snapshots for entry in snapshot())])
+
+    def close(self, reason: Reason, detail: str) -> None:
+        if not self._open:
+            return
+        try:
+            if self.has_peers:
+                self.note_state("ended")
+            self.file.close(reason, detail, self.has_peers or self._has_failed or reason is Reason.interrupted)
+        finally:
+            self._open = False
+
+    def _watch(self) -> None:
+        beats, since, due = -1, 0.0, 0.0
+        functions: set[tuple[str, ...]] = set()
+        has_stalled = False
+        try:
+            while self._open:
+                time.sleep(_TICK_SECONDS)
+                now = time.monotonic()
+                if beats != self._clock.beats:
+                    if has_stalled:
+                        self.add([Entry(Kind.stall, "", "resumed", {})])
+                    usual = _STALL_STEPS * max(self._clock.recent, default=0)
+                    due = min(max(_FIRST_STALL_SECONDS[self.has_peers], usual), _LATEST_STALL_SECONDS)
+                    beats, since, has_stalled = self._clock.beats, now, False
+                    functions.clear()
+                    continue
+                stack = stack_of(sys._current_frames().get(self._watched or 0))
+                functions.add(tuple(line.rpartition(" ")[2] for line in stack))
+                if now - since >= due and beats == self._clock.beats:
+                    state = {"@seconds": now - since, "@stack": "\n".join(stack), "@busy": len(functions) > 1}
+                    self.note_state("stalled", state)  # type: ignore[arg-type]
+                    due, has_stalled = max(due + 1, due * 1.5), True
+                    functions.clear()
+        except Exception:  # a full disk, which the training's own thread will report
+            return
+
+
+def stack_of(frame: FrameType | None) -> list[str]:
+    lines = []
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(_OWN_FOLDER):
+            lines.append(frame_text(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return shortened(lines[::-1])
+
+
+def frame_text(path: str, line: int, function: str) -> str:
+    """A library's file has its path within the package, and the user's only its name: its folders can name the user."""
+    inside = path.partition("-packages" + os.sep)[2]
+    if not inside and path.startswith(os.path.dirname(os.__file__) + os.sep):
+        inside = "python/" + os.path.basename(path)
+    return f"{inside or os.path.basename(path)}:{line} in {function}"
+
+
+def shortened(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_FRAMES else lines[: _MOST_FRAMES // 2] + lines[-_MOST_FRAMES // 2 :]
+
+
+def users_line(frames: Iterable[tuple[str, int]]) -> str:
+    """Of paths and lines from the innermost out: the first that is no library's, or else the first outside PyTorch."""
+    fallback = ""
+    for path, line in frames:
+        if path.startswith(_OWN_FOLDER):
+            continue
+        place = frame_text(path, line, "").removesuffix(" in ")
+        if "/" not in place and not place.startswith("<frozen"):
+            return place
+        if not fallback and not place.startswith(("torch/", "python/")):
+            fallback = place
+    return fallback

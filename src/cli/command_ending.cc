@@ -1,0 +1,43 @@
+#include "cli/command_ending.h"
+
+#include <chrono>
+#include <fstream>
+#include <system_error>
+
+#include "trace/file_names.h"
+#include "trace/launcher.h"
+#include "trace/writer.h"
+
+namespace traindiff {
+
+int64_t memory_kills() {
+  for (const char* path : {"/sys/fs/cgroup/memory.events", "/proc/vmstat"}) {
+    std::ifstream file(path);
+    int64_t count = 0;
+    for (std::string key; file >> key >> count;) {
+      if (key == "oom_kill") return count;
+    }
+  }
+  return 0;
+}
+
+void note_ending(const std::filesystem::path& folder, const Ending& ending, bool memory_kill) {
+  if (ending.status == 0 && ending.signal == 0) return;
+  const int64_t now = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  const Launcher launcher = find_launcher();
+  try {
+    FileSink sink(folder, launcher.rank, kJournalExtension);
+    Writer writer(sink,
+                  {launcher.rank, launcher.world_size, now, {{"generation", int64_t{0}}, {"launch", launcher.launch}}});
+    writer.write({.events = {{.kind = Kind::failure,
+                              .slot = "command",
+                              .attributes = {{"@status", int64_t{ending.status}},
+                                             {"@signal", int64_t{ending.signal}},
+                                             {"@memory_kill", memory_kill}}}}});
+    writer.close({});
+  } catch (const std::system_error&) {
+    return;  // a full disk or a removed folder, of which `record` warns anyway
+  }
+}
+
+}  // namespace traindiff

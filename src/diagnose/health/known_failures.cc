@@ -1,0 +1,93 @@
+#include "diagnose/health/known_failures.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <string>
+
+#include "trace/split.h"
+
+namespace traindiff::health {
+namespace {
+
+// The first that fits counts. Each message is from the source of the library that raises it, and each version is that
+// of the first release whose wheel has the name.
+constexpr auto kKnownFailures = std::to_array<KnownFailure>({
+    {"out_of_memory", "memory.oom",
+     "MemoryError|DefaultCPUAllocator: can't allocate memory|DefaultCPUAllocator: not enough memory|out of memory|Out "
+     "of memory error on|Out of Memory!!!|"
+     "Fail to alloc memory of|Allocate memory failed|emory isn't enough and alloc failed|emory not "
+     "enough|std::bad_alloc|[Errno 12]|could not create a primitive&Cannot allocate memory",
+     "", ""},
+    {"mesh", "mesh.mismatch",
+     "Mesh should not be bigger than default world size|Invalid parallel dims:|Invalid parallelism:|world_size (&) is "
+     "not divisible by|world size (&) is not divisible by|ParallelismConfig total_size|must divide distributed world "
+     "size",
+     "The parallel degrees don't fit the world size.",
+     "make the degrees' product equal the number of ranks: change one of them, or the launcher's number of processes."},
+    {"old_pytorch_pipelining", "process.failed",
+     "No module named 'torch.distributed.pipelining'|cannot import name 'pipelining' from 'torch.distributed'",
+     "This PyTorch is too old for torch.distributed.pipelining, which came with 2.4.",
+     "upgrade PyTorch, to 2.5 or later if the job also uses DTensor."},
+    {"old_pytorch_context_parallel", "process.failed",
+     "cannot import name 'context_parallel'|cannot import name 'set_rotate_method'|No module named "
+     "'torch.distributed.tensor.experimental",
+     "This PyTorch is too old for context parallelism, which came with 2.6.",
+     "upgrade PyTorch to 2.6 or later, or set the context-parallel degree to 1."},
+    {"old_pytorch_dtensor", "process.failed",
+     "cannot import name '&' from 'torch.distributed.tensor'|No module named 'torch.distributed.tensor|No module named "
+     "'torch.distributed._tensor",
+     "This PyTorch is too old for DTensor in torch.distributed.tensor: 2.4 has it only as torch.distributed._tensor, "
+     "and 2.5 made it public.",
+     "upgrade PyTorch to 2.5 or later."},
+    {"old_pytorch_fsdp2", "process.failed", "cannot import name 'fully_shard' from 'torch.distributed.fsdp'",
+     "This PyTorch is too old for torch.distributed.fsdp.fully_shard, which became public with 2.6.",
+     "upgrade PyTorch to 2.6 or later."},
+    {"torchao", "process.failed",
+     "module 'torch' has no attribute 'int1'|torchao is not installed|No module named 'torchao|is too old, please "
+     "install torchao|need torchao's|requires torchao|You need to have `torchao|"
+     "cannot import name&from 'torchao|ImportError&torchao/|AttributeError&torchao/&in "
+     "<module>|OSError&torchao/|undefined symbol&torchao",
+     "torchao is missing, or doesn't match this PyTorch.",
+     "install the release of torchao that was built for this PyTorch, or turn float8 and quantisation off."},
+    {"tokenizer", "process.failed",
+     "The tokenizer path does not exist|Tokenizer path '&does not exist|No supported tokenizer files found in|Couldn't "
+     "instantiate the backend tokenizer|Can't load tokenizer for '|Unable to load vocabulary from file|"
+     "Not found: \"&No such file|NOT_FOUND: \"&No such file|No such file&okenizer",
+     "The tokenizer's file is missing.",
+     "download it, and check its path in the configuration: a relative one starts from the working folder."},
+    {"fsdp1_compile", "process.failed", "Dynamo only supports FSDP with use_orig_params=True",
+     "torch.compile can't trace FSDP1's flattened parameters.",
+     "pass use_orig_params=True to FullyShardedDataParallel, or move to fully_shard."},
+});
+
+}  // namespace
+
+const KnownFailure* known_failure(std::string_view text) {
+  const auto is_in = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  const auto fits = [&](std::string_view message) {
+    return std::ranges::all_of(split<std::string_view>(message, "&"), is_in);
+  };
+  const auto found = std::ranges::find_if(kKnownFailures, [&](const KnownFailure& known) {
+    return std::ranges::any_of(split<std::string_view>(known.messages, "|"), fits);
+  });
+  return found == kKnownFailures.end() ? nullptr : &*found;
+}
+
+std::optional<double> requested_bytes(std::string_view message) {
+  for (const std::string_view start :
+       {"ried to allocate ", "Unable to allocate ", "alloc memory of ", "Cannot allocate "}) {
+    const size_t at = message.find(start);
+    if (at == std::string_view::npos) continue;
+    const std::string rest(message.substr(at + start.size(), 32));
+    char* unit = nullptr;
+    const double amount = std::strtod(rest.c_str(), &unit);
+    if (unit == rest.c_str() || !std::isfinite(amount)) continue;
+    const size_t power = std::string_view("KMGTP").find(*unit == ' ' ? unit[1] : unit[0]);
+    return power == std::string_view::npos ? amount : amount * std::pow(1024, power + 1);
+  }
+  return std::nullopt;
+}
+
+}  // namespace traindiff::health

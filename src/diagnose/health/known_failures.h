@@ -1,0 +1,23 @@
+// Error messages whose cause is known.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace traindiff::health {
+
+struct KnownFailure {
+  std::string_view id;
+  std::string_view cause;
+  std::string_view messages;  // any one of these, which "|" separates; "&" joins parts that must all be there
+  std::string_view why;
+  std::string_view fix;
+};
+
+// `text` has the exception's type, message and stack.
+const KnownFailure* known_failure(std::string_view text);
+
+// The size of the allocation that a message says has failed.
+std::optional<double> requested_bytes(std::string_view message);
+
+}  // namespace traindiff::health

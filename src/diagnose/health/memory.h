@@ -1,0 +1,25 @@
+// memory.growth, and a note on fragmentation.
+#pragma once
+
+#include <map>
+
+#include "diagnose/health/thinned.h"
+#include "diagnose/report.h"
+#include "trace/step_summary.h"
+
+namespace traindiff::health {
+
+class MemoryRule {
+ public:
+  void add(int64_t rank, int64_t index, const Step& step);
+  void finish(Report& report) const;
+
+  struct Sample : Memory {
+    int64_t step = 0;
+  };
+
+ private:
+  std::map<int64_t, Thinned<Sample>> ranks_;
+};
+
+}  // namespace traindiff::health

@@ -1,0 +1,227 @@
+#include "diagnose/health/nonfinite.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/health/origin_kind.h"
+#include "diagnose/health/rerun.h"
+#include "diagnose/wording.h"
+#include "trace/shell_word.h"
+
+namespace traindiff::health {
+namespace {
+
+constexpr size_t kRunUpSteps = 40;
+// Healthy training seldom grows the weights' norm tenfold, and never within a few steps.
+constexpr double kBlownWeights = 10;
+constexpr double kBlownLoss = 100;
+constexpr double kOutlandishBatch = 100;
+
+// No scaler starts above 2^32, so after this many halvings it is no longer the scale that overflows.
+constexpr int64_t kMostSkips = 40;
+// Some scalers stop at 1. One that has applied this many updates in a row has found its level, unless that is absurd.
+constexpr int64_t kSkipsAtFloor = 3;
+constexpr int64_t kSettledSteps = 8;
+constexpr double kAbsurdScale = 1e-3;
+
+struct Symptoms {
+  bool forward = false;
+  bool gradients = false;
+  bool weights = false;
+};
+
+Symptoms symptoms_of(const std::vector<RankStep>& ranks) {
+  Symptoms seen;
+  for (const RankStep& rank : ranks) {
+    std::optional<double> gradient_norm;
+    for (const Event& event : rank.step.events) {
+      if (event.kind == Kind::loss && event.tensor) {
+        // A scaled loss can overflow like a gradient.
+        seen.forward |= is_bad(*event.tensor, number(event.attributes, "@scale").value_or(1) <= 1 ||
+                                                  event.tensor->dtype != DType::float16);
+      } else if (event.kind == Kind::output && event.tensor) {
+        seen.forward |= is_bad(*event.tensor, false);
+      } else if (event.kind == Kind::total) {
+        const double norm = number(event.attributes, "@norm").value_or(0);
+        seen.forward |= event.name == "forward" && std::isnan(norm);
+        seen.weights |= event.name == "weight" && !std::isfinite(norm);
+        if (event.name == "gradient") gradient_norm = norm;
+      }
+    }
+    seen.gradients |= !std::isfinite(gradient_norm.value_or(0));
+  }
+  return seen;
+}
+
+const BatchSize* outlandish(const Signs& step, const std::deque<Signs>& recent) {
+  for (const BatchSize& size : step.batch) {
+    std::vector<double> others;
+    for (const Signs& other : recent) {
+      const auto same = std::ranges::find(other.batch, size.name, &BatchSize::name);
+      if (other.step < step.step && same != other.batch.end()) others.push_back(same->largest);
+    }
+    if (!others.empty() && size.largest > kOutlandishBatch * std::ranges::max(others) && std::ranges::max(others) > 0)
+      return &size;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::optional<Finding> NonfiniteRule::trace(const std::vector<RankStep>& ranks, Phase phase, int64_t step) const {
+  std::optional<Finding> found;
+  std::pair<Origin::Stage, size_t> earliest;
+  const std::string level = text(header_.attributes, "level").value_or("module");
+  for (const RankStep& rank : ranks) {
+    const IndexedStep indexed(rank.step);
+    const Symptoms own = symptoms_of({rank});
+    if (!(phase == Phase::forward ? own.forward : phase == Phase::backward ? own.gradients : own.weights)) continue;
+    const std::optional<Origin> origin = phase == Phase::forward    ? forward_origin(indexed)
+                                         : phase == Phase::backward ? backward_origin(indexed)
+                                                                    : update_origin(indexed);
+    if (!origin || (found && std::pair(origin->stage, origin->time) > earliest)) continue;
+    if (found && std::pair(origin->stage, origin->time) == earliest) {
+      found->ranks.push_back(rank.rank);
+      continue;
+    }
+    earliest = {origin->stage, origin->time};
+    found = describe_origin(*origin, indexed, level != "step");
+    found->step = step;
+    found->ranks = {rank.rank};
+    const std::string kind = text(found->evidence, "kind").value_or("");
+    if (!origin->located || (level == "step" && origin->call != nullptr)) {
+      found->summary += " The step has no detail.";
+      found->fix = fmt::format(
+          "to get the module, run `{}` and check that. If the run does not repeat, or is too long, record it with "
+          "--trace-nan.",
+          rerun_command(run_, header_, rank.step.index));
+    } else if (origin->call != nullptr && level != "op" && phase == Phase::forward && !origin->operators.empty() &&
+               (kind == "unknown" || kind == "log_root_or_division")) {
+      const std::string only =
+          origin->call->name.empty() ? "" : " --only " + shell_word(std::string(origin->call->name));
+      found->fix += fmt::format(" For the operator and its line: `{}`.",
+                                rerun_command(run_, header_, rank.step.index, "--level op" + only));
+    }
+  }
+  return found;
+}
+
+// What overflows is only the last link, if values had been growing.
+void NonfiniteRule::blame_run_up(Finding& finding) const {
+  const std::string kind = text(finding.evidence, "kind").value_or("");
+  if (kind == "data" || kind == "weights" || recent_.empty()) return;
+  const std::string way_to_module = finding.fix.starts_with("to get the module") ? " And " + finding.fix : "";
+  const Signs* before = recent_.size() > 1 ? &recent_[recent_.size() - 2] : nullptr;
+  const double start = std::min(recent_.front().weight_norm.value_or(INFINITY), first_->weight_norm.value_or(INFINITY));
+  const double growth = before != nullptr && start > 0 ? before->weight_norm.value_or(0) / start : 0;
+  double lowest = INFINITY;
+  double highest = 0;
+  for (const Signs& each : recent_) {
+    if (std::isfinite(each.loss.value_or(NAN)))
+      lowest = std::min(lowest, std::abs(*each.loss)), highest = std::max(highest, std::abs(*each.loss));
+  }
+  const bool loss_blew = highest > kBlownLoss * std::max(lowest, std::abs(first_->loss.value_or(0)));
+  // The first update can blow the weights up before any norm is known: a step of the learning rate times the gradient.
+  const bool first_blew =
+      recent_.size() <= 3 && first_->learning_rate >= 1 && recent_.front().step == first_->step && before != nullptr;
+  const bool recent_growth =
+      before != nullptr && before->weight_norm > kBlownWeights * recent_.front().weight_norm.value_or(INFINITY);
+  const bool blew_up = loss_blew || recent_growth || first_blew;
+
+  for (const Signs& each : recent_) {
+    const BatchSize* size = outlandish(each, recent_);
+    if (size == nullptr || (!blew_up && each.step != finding.step)) continue;
+    finding.summary += fmt::format(" At step {}, {} has a value of {:.3g}, over {} times any before it.", each.step,
+                                   size->name, size->largest, kOutlandishBatch);
+    finding.evidence.insert_or_assign("kind", "data");
+    finding.evidence.emplace("batch_step", each.step);
+    finding.fix = "find that sample, and drop or normalise it." + way_to_module;
+    return;
+  }
+  if (!blew_up) return;
+  const double rate = before != nullptr ? before->learning_rate.value_or(0) : 0;
+  finding.summary += " Training had diverged before:";
+  if (loss_blew) finding.summary += fmt::format(" the loss went from {:.3g} to {:.3g},", lowest, highest);
+  if (growth > 2) finding.summary += fmt::format(" the weights' norm grew {:.3g} times,", growth);
+  finding.summary += rate > 0 ? fmt::format(" at a learning rate of {}.", precise(rate)) : " with ordinary batches.";
+  finding.evidence.insert_or_assign("kind", "learning_rate");
+  if (rate > 0) finding.evidence.emplace("learning_rate", rate);
+  finding.fix = "lower the learning rate or warm it up, and clip the gradients." + way_to_module;
+}
+
+void NonfiniteRule::follow_scaler(const std::vector<RankStep>& ranks, const Signs& signs, bool bad_gradients) {
+  ++steps_;
+  if (signs.loss_scale) scale_ = signs.loss_scale;
+  largest_scale_ = std::max(largest_scale_, scale_.value_or(0));
+  if (!bad_gradients) {
+    in_streak_ = false;
+    if (++applied_in_a_row_ >= kSettledSteps && scale_ > kAbsurdScale) skips_at_floor_ = 0;
+    return;
+  }
+  ++skipped_;
+  applied_in_a_row_ = 0;
+  skips_at_floor_ += scale_ && *scale_ <= 1 ? 1 : 0;
+  if (!std::exchange(in_streak_, true)) streak_ = Streak{.first_step = signs.step};
+  // The latest with detail has the lowest scale, and so shows best what the scale doesn't explain.
+  const bool is_worth_it = streak_->length == 0 || (ranks.front().step.detailed && streak_->length < kMostSkips);
+  ++streak_->length;
+  if (!is_worth_it || origin_) return;
+  if (auto traced = trace(ranks, Phase::backward, streak_->first_step)) streak_->origin = std::move(*traced);
+}
+
+void NonfiniteRule::add(const std::vector<RankStep>& ranks, const Signs& signs) {
+  if (signs.new_model || !first_) {
+    first_ = signs;
+    recent_.clear();
+  }
+  const Symptoms seen = symptoms_of(ranks);
+  if (signs.gradient_norm) follow_scaler(ranks, signs, seen.gradients);
+  if (origin_) return;
+  recent_.push_back(signs);
+  if (recent_.size() > kRunUpSteps) recent_.pop_front();
+  if (seen.forward) origin_ = trace(ranks, Phase::forward, signs.step);
+  if (!origin_ && seen.weights) origin_ = trace(ranks, seen.gradients ? Phase::backward : Phase::update, signs.step);
+  if (origin_) blame_run_up(*origin_);
+}
+
+void NonfiniteRule::finish(bool is_live, Report& report) {
+  const bool collapsed = scale_ && (skips_at_floor_ >= kSkipsAtFloor || (in_streak_ && streak_->length >= kMostSkips));
+  // With no scaler that could be seen, it may be the script's own, unless the run ends before any update follows.
+  const bool stuck =
+      !scale_ && in_streak_ && (streak_->length >= kMostSkips || (!is_live && streak_->length == skipped_));
+  if (!origin_ && (collapsed || stuck) && !streak_->origin.cause.empty()) origin_ = streak_->origin;
+  if (origin_) report.findings.push_back(*origin_);
+  if (collapsed) {
+    report.findings.push_back(
+        {.cause = "amp.scale",
+         .step = streak_->first_step,
+         .phase = Phase::update,
+         .summary = fmt::format("The loss scale has collapsed from {} to {}, and {} of {} were skipped. No scale makes "
+                                "those gradients finite, so they don't overflow because of it.",
+                                precise(largest_scale_), precise(*scale_), skipped_, plural(steps_, "update")),
+         .evidence = {{"scale", *scale_}, {"skipped", skipped_}},
+         .fix = "remove the NaN's origin. A model that was trained in bfloat16 may not fit float16 at all."});
+  } else if (!origin_ && skipped_ > 0) {
+    Finding note{.cause = "amp.scale",
+                 .step = streak_->first_step,
+                 .phase = Phase::backward,
+                 .evidence = {{"skipped", skipped_}}};
+    note.summary = scale_ ? fmt::format("The loss scaler skipped {} of {}, and its scale is now {}.", skipped_,
+                                        plural(steps_, "update"), precise(*scale_))
+                          : fmt::format(
+                                "In {} of {} the gradients were not finite, and the script kept them from the weights, "
+                                "as a loss scaler does.",
+                                skipped_, plural(steps_, "step"));
+    if (in_streak_ && streak_->length >= kSettledSteps) {
+      note.summary +=
+          fmt::format(" The last {} were all skipped, so it is too early to tell whether it settles.", streak_->length);
+      note.cause = "coverage";
+      note.fix = "record more steps.";
+    }
+    report.notes.push_back(std::move(note));
+  }
+}
+
+}  // namespace traindiff::health

@@ -1,0 +1,34 @@
+// loss.stalled: a loss that doesn't fall, by its slope and by its late against its early mean.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "diagnose/health/signs.h"
+#include "diagnose/report.h"
+
+namespace traindiff::health {
+
+class ProgressRule {
+ public:
+  // A part of a run may well be flat.
+  explicit ProgressRule(bool from_start) : from_start_(from_start) {}
+
+  void add(const Signs& signs);
+  // Of the last model that was trained.
+  void finish(Report& report) const;
+
+ private:
+  bool from_start_;
+  std::vector<float> losses_;
+  std::optional<Signs> first_;
+  Signs last_;
+  std::set<std::string> series_;
+  double largest_rate_ = 0;
+  double largest_gradient_ = 0;
+  double weight_change_ = 0;  // of their norm, as a share
+};
+
+}  // namespace traindiff::health

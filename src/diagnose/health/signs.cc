@@ -1,0 +1,100 @@
+#include "diagnose/health/signs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "trace/step_summary.h"
+
+namespace traindiff::health {
+namespace {
+
+void merge_batch(std::vector<BatchSize>& batch, const BatchSize& size) {
+  const auto known = std::ranges::find(batch, size.name, &BatchSize::name);
+  if (known == batch.end()) {
+    batch.push_back(size);
+  } else if (size.largest > known->largest) {
+    *known = size;
+  }
+}
+
+BatchSize size_of(const Event& event, int64_t rank) {
+  const Statistics& values = event.tensor->statistics;
+  return {.name = event.kind == Kind::target ? "the target" : "the batch's " + event.slot,
+          .rms = std::sqrt(values.sum_squares / static_cast<double>(std::max<uint64_t>(values.count, 1))),
+          .largest = std::max(std::abs(values.min), std::abs(values.max)),
+          .rank = rank};
+}
+
+void read_total(const Event& event, Signs& signs) {
+  const std::optional<double> norm = number(event.attributes, "@norm");
+  if (event.name == "weight") {
+    signs.weight_norm = std::hypot(signs.weight_norm.value_or(0), norm.value_or(0));
+  } else if (event.name == "state" && event.slot == "before" && signs.series.empty()) {
+    signs.series = text(event.attributes, "@parameter").value_or("");
+    signs.has_state = norm.value_or(0) != 0;
+  } else if (event.name == "gradient" && norm > 0) {
+    signs.largest_gradient = text(event.attributes, "@largest").value_or("");
+    signs.largest_share = std::pow(number(event.attributes, "@largest_norm").value_or(0) / *norm, 2);
+  }
+}
+
+}  // namespace
+
+Signs signs_of(const Step& step, int64_t index, int64_t rank) {
+  Signs signs{.step = index,
+              .loss = step_loss(step),
+              .learning_rate = learning_rate(step),
+              .gradient_norm = gradient_norm(step)};
+  std::unordered_set<uint32_t> trained;
+  for (const Event& event : step.events) {
+    if (event.kind == Kind::loss) trained.insert(event.micro_batch);
+  }
+  std::unordered_set<uint32_t> counted;
+  for (const Event& event : step.events) {
+    const bool is_data = (event.kind == Kind::batch || event.kind == Kind::target) && event.tensor &&
+                         !event.attributes.contains("@received") &&
+                         (trained.empty() || trained.contains(event.micro_batch));
+    if (is_data) {
+      merge_batch(signs.batch, size_of(event, rank));
+      if (!event.tensor->shape.empty() && counted.insert(event.micro_batch).second)
+        signs.samples += event.tensor->shape.front();
+    }
+    // One that is built after the step's training, as for an evaluation, starts nothing.
+    signs.new_model |= event.kind == Kind::model && &event == step.events.data();
+    if (event.kind == Kind::total) read_total(event, signs);
+    if (event.kind == Kind::loss && event.attributes.contains("@scale"))
+      signs.loss_scale = number(event.attributes, "@scale");
+  }
+  return signs;
+}
+
+Signs joined_signs(const std::vector<Signs>& ranks) {
+  Signs job = ranks.front();
+  double losses = job.loss ? 1 : 0;
+  for (size_t i = 1; i < ranks.size(); ++i) {
+    const Signs& rank = ranks[i];
+    if (rank.loss) job.loss = job.loss.value_or(0) + *rank.loss;
+    losses += rank.loss ? 1 : 0;
+    if (rank.gradient_norm > job.gradient_norm) {
+      job.gradient_norm = rank.gradient_norm;
+      job.largest_gradient = rank.largest_gradient;
+      job.largest_share = rank.largest_share;
+    }
+    job.learning_rate = std::max(job.learning_rate, rank.learning_rate);
+    job.weight_norm = std::max(job.weight_norm, rank.weight_norm);
+    job.samples += rank.samples;
+    for (const BatchSize& size : rank.batch) merge_batch(job.batch, size);
+  }
+  if (job.loss) *job.loss /= losses;
+  return job;
+}
+
+double median(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+}  // namespace traindiff::health

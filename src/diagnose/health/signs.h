@@ -1,0 +1,45 @@
+// The few numbers of a step by which a run's health is followed. Brief steps have them too, and logs have some.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/event.h"
+
+namespace traindiff::health {
+
+// Of one of the batch's tensors, over the step's micro-batches.
+struct BatchSize {
+  std::string name;
+  double rms = 0;
+  double largest = 0;
+  int64_t rank = 0;
+};
+
+struct Signs {
+  int64_t step = 0;        // as the report counts
+  std::string series;      // tells apart the models that take turns, as a GAN's do
+  bool new_model = false;  // earlier steps are another training's
+  bool has_state = false;  // the optimizer had some before this step
+  std::optional<double> loss;
+  std::optional<double> learning_rate;
+  std::optional<double> gradient_norm;
+  std::optional<double> weight_norm;  // after the update
+  std::optional<double> loss_scale;
+  std::string largest_gradient;  // a parameter
+  double largest_share = 0;      // of the squared norm
+  int64_t samples = 0;
+  std::vector<BatchSize> batch;
+};
+
+Signs signs_of(const Step& step, int64_t index, int64_t rank);
+
+// The ranks' mean loss, and the largest of their norms and batches.
+Signs joined_signs(const std::vector<Signs>& ranks);
+
+// 0 for no values.
+double median(std::vector<double> values);
+
+}  // namespace traindiff::health

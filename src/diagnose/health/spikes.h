@@ -1,0 +1,37 @@
+// loss.spike: a loss far above its recent noise, and what moved first.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "diagnose/health/signs.h"
+#include "diagnose/report.h"
+
+namespace traindiff::health {
+
+class SpikeRule {
+ public:
+  void add(const Signs& signs);
+  // The first spike, with the number of all as its count.
+  std::optional<Finding> finish() const;
+
+ private:
+  struct Series {
+    std::deque<Signs> window;
+    std::optional<double> first_loss;
+    int64_t calm_from = 0;  // a spike's own steps are no new one
+  };
+  void follow_first(const Signs& signs);
+
+  std::map<std::string, Series> series_;
+  std::optional<Finding> first_;
+  std::string first_series_;
+  double usual_ = 0;  // before the first spike
+  double peak_ = 0;
+  int64_t steps_since_ = 0;
+  std::optional<int64_t> lasted_;
+};
+
+}  // namespace traindiff::health

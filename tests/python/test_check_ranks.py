@@ -1,0 +1,73 @@
+"""`check` on real jobs over gloo that hang, lose a rank, or wait for a slow one."""
+
+import json
+import subprocess
+
+import pytest
+
+from runs import TRAINDIFF, command
+from sick.checking import check, finding_of, healthy, record, running, wait_for
+
+
+def gist(finding):
+    return finding["cause"], finding["evidence"].get("kind"), finding["ranks"]
+
+
+@pytest.mark.parametrize(
+    ("case", "expected", "says"),
+    [
+        ("branch 3", ("hang.collective", "order", [1]), ["barrier at ranks.py:", "all_reduce of 178 float"]),
+        ("order", ("hang.collective", "order", [0, 1]), ["broadcast of 3", "all_reduce of 1"]),
+        ("asleep", ("hang.collective", "absent", [1]), ["Rank 1 has been stuck at ranks.py:", "in data_parallel"]),
+        ("micro-batches", ("hang.p2p", "deadlock", [0, 1]), ["from rank 0 at ranks.py:", "from rank 1 at ranks.py:"]),
+        ("absent", ("hang.collective", "rendezvous", [2]), ["GLOO_SOCKET_IFNAME is lo", "world of 3"]),
+    ],
+)
+def test_a_hang_is_explained_while_it_lasts_and_after_kill_9(tmp_path, case, expected, says):
+    with running(tmp_path, "ranks.py", case, GLOO_SOCKET_IFNAME="lo") as process:
+        wait_for(lambda: [gist(each) for each in check(tmp_path)["findings"]] == [expected])
+        assert process.poll() is None
+    finding = finding_of(tmp_path)
+    assert gist(finding) == expected
+    assert all(part in finding["summary"] for part in says), finding
+
+
+@pytest.mark.parametrize(
+    ("case", "expected", "says"),
+    [
+        ("size", ("hang.collective", "size", [0, 1]), "all_reduce of 5 float"),
+        ("fewer-batches", ("hang.collective", "absent", [1]), "Rank 1 has finished"),
+        ("asleep", ("hang.collective", "absent", [1]), "Rank 1 has been stuck"),
+        ("killed", ("process.failed", None, [1]), "SIGKILL"),
+        ("raises 3", ("process.failed", None, [1]), "no such sample"),
+        ("mesh-2-2", ("mesh.mismatch", None, None), "2 (dp) x 2 (tp) = 4, and the world has 2"),
+        ("slow-data", ("speed.straggler", None, [1]), "on data"),
+        ("slow-backward", ("speed.straggler", None, [1]), "on backward"),
+    ],
+)
+def test_a_job_that_ends_by_itself_is_explained(tmp_path, case, expected, says):
+    finding = finding_of(record(tmp_path, "ranks.py", case, TIMEOUT="4" if case == "asleep" else "30"))
+    assert (gist(finding), says in finding["summary"]) == (expected, True), finding
+
+
+@pytest.mark.parametrize("case", ["healthy 3", "pipeline", "mesh-1-2", "slow-start"])
+def test_their_twins_are_healthy(tmp_path, case):
+    healthy(record(tmp_path, "ranks.py", case))
+
+
+def follow(folder):
+    result = subprocess.run([TRAINDIFF, "check", "--follow", "--json", folder], capture_output=True, timeout=120)
+    return result.returncode, [finding["cause"] for finding in json.loads(result.stdout)["findings"]]
+
+
+def test_follow_ends_with_the_first_fault_or_with_the_run(tmp_path):
+    with running(tmp_path / "stuck", "ranks.py", "branch") as process:
+        assert follow(tmp_path / "stuck") == (1, ["hang.collective"])
+        assert process.poll() is None
+    with running(tmp_path / "well", "ranks.py", "healthy"):
+        assert follow(tmp_path / "well") == (0, [])
+    assert "host memory" in command("show", tmp_path / "well").stdout
+    memory = json.loads(command("diff", "--json", tmp_path / "well", tmp_path / "well").stdout)["memory"]
+    assert [(each["run"], each["rank"], each["host"] > 1 << 20) for each in memory] == [
+        (run, rank, True) for run in "ab" for rank in (0, 1)
+    ]

@@ -29,7 +29,7 @@ struct Boundary {
   std::vector<std::string> untested;  // between the two
 };
 
-Finding first_bad(const Boundary& boundary, Finding seen) {
+Finding first_bad(const Boundary& boundary, const Finding& seen) {
   const bool is_sure = boundary.untested.empty();
   Finding finding{
       .cause = "env.library", .step = seen.step, .phase = seen.phase, .where = seen.where, .ranks = seen.ranks};

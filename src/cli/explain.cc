@@ -37,7 +37,7 @@ int run_explain(const Arguments& arguments) {
   const std::optional<std::string> cause = arguments.value("CAUSE");
   if (!cause) {
     for (const Section& section : all)
-      print(fmt::format("{:<20}{}\n", section.cause, section.text.substr(0, section.text.find('\n'))));
+      print(fmt::format("{:<22}{}\n", section.cause, section.text.substr(0, section.text.find('\n'))));
     return 0;
   }
   const auto section = std::ranges::find(all, *cause, &Section::cause);

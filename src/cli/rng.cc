@@ -30,7 +30,7 @@ using Drawer = std::function<std::vector<double>(const streams::Draw&)>;
 template <typename Range, typename Name>
 [[noreturn]] void refuse_unknown(std::string_view what, std::string_view given, const Range& known, Name name) {
   std::vector<std::string_view> names;
-  for (const auto& each : known) names.emplace_back(std::invoke(name, each));
+  std::ranges::transform(known, std::back_inserter(names), name);
   throw InputError(fmt::format("there is no {} '{}'. The known ones are {}.", what, given, fmt::join(names, ", ")));
 }
 

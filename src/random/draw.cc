@@ -7,8 +7,9 @@ namespace traindiff::streams {
 namespace {
 
 double fan_in(const Shape& shape) {
-  return static_cast<double>(element_count(shape) / shape[0]);
-}  // NOLINT(*-division)
+  const int64_t inputs = element_count(shape) / shape[0];
+  return static_cast<double>(inputs);
+}
 double fan_out(const Shape& shape) {
   return fan_in(shape) / static_cast<double>(shape[1]) * static_cast<double>(shape[0]);
 }

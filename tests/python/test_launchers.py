@@ -80,7 +80,7 @@ def test_two_torchrun_nodes_record_into_one_folder(tmp_path):
         finish(node)
     assert_one_whole_job(tmp_path)
     assert "--force" in record(tmp_path, ["true"], status=2)
-    assert re.search("missing +rank 0\n", show(*tmp_path.glob("rank1-*")))
+    assert re.search("missing +rank 0\n", show(*tmp_path.glob("rank1-*.traindiff")))
 
 
 def test_a_torchrun_restart_goes_on_from_its_checkpoint(tmp_path, train):
@@ -104,7 +104,7 @@ def test_ranks_of_two_runs_of_one_command_are_refused(tmp_path, forked):
         record(tmp_path / "run", forked("init destroy plain"), "--force")
         assert_one_whole_job(tmp_path / "run")
         (tmp_path / "mixed" / f"node{rank}").mkdir(parents=True)
-        shutil.copy(*tmp_path.glob(f"run/rank{rank}-*"), tmp_path / "mixed" / f"node{rank}")
+        shutil.copy(*tmp_path.glob(f"run/rank{rank}-*.traindiff"), tmp_path / "mixed" / f"node{rank}")
     assert "different jobs" in show(tmp_path / "mixed", status=2)
 
 

@@ -44,7 +44,7 @@ def pair(folder, name):
 
 def without_rank(recording, rank, copy):
     shutil.copytree(recording, copy)
-    next(copy.glob(f"rank{rank}-*")).unlink()
+    next(copy.glob(f"rank{rank}-*.traindiff")).unlink()
     return copy
 
 
@@ -93,7 +93,7 @@ def test_the_other_ranks_can_still_diverge(folder, tmp_path):
 def test_ranks_of_two_jobs_are_refused(folder, tmp_path):
     a, b = pair(folder, "ddp_long")
     mixed = without_rank(b, 1, tmp_path / "mixed")
-    shutil.copy(next(pair(folder, "ddp_whole_batch")[1].glob("rank1-*")), mixed)
+    shutil.copy(next(pair(folder, "ddp_whole_batch")[1].glob("rank1-*.traindiff")), mixed)
     for result in (command("diff", a, mixed), command("check", mixed)):
         assert result.returncode == 2
         assert "jobs" in result.stderr

@@ -63,7 +63,7 @@ def refusal(*words: object) -> str:
 
 
 def table(output: str) -> dict[int, list[float]]:
-    rows = (line.split() for line in output.partition("gradient norm\n")[2].splitlines())
+    rows = (line.split() for line in output.partition("host memory\n")[2].splitlines())
     return {int(row[0]): [float(cell) for cell in row[1:4]] for row in rows}
 
 

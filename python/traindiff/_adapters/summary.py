@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 
-from .._core import Kind
 from .._session import Attributes, Value
 from .call import Call
 from .names import Tensors

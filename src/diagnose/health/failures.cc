@@ -119,7 +119,7 @@ std::optional<Finding> first_failure(const World& world, const Processes& proces
   if (!has_own_error && has_hang) return std::nullopt;
   if (!has_own_error && !vanished.empty() && outlived) {
     Finding finding = of_death("R" + rank_list(vanished).substr(1), signal_in_launchers_message(processes), processes);
-    finding.ranks = vanished;
+    finding.ranks = std::move(vanished);
     return finding;
   }
   if (failed.empty()) return std::nullopt;

@@ -118,6 +118,8 @@ bool makes_inf_by_mistake(const Origin& origin) {
   if (is_near_overflow(*origin.tensor) || origin.tensor->statistics.infs == origin.tensor->statistics.count)
     return true;
   if (uses_any(origin.operators, kMasking)) return false;
+  // A mask that is not filled in is added, so code that only casts and scales has none.
+  if (uses_any(origin.operators, "ToCopy") && !uses_any(origin.operators, "Add Sub Baddbmm")) return true;
   const auto has_mask = [](const Slot& slot) { return is_bad(*slot.tensor) && is_mask(*slot.tensor); };
   if (origin.call != nullptr && std::ranges::any_of(origin.call->inputs, has_mask)) return false;
   const bool is_product =

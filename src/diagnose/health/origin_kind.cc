@@ -171,7 +171,7 @@ Explanation of_update(const Origin& origin, const IndexedStep& step) {
 }
 
 std::string maker_text(const Origin& origin) {
-  const std::string code =
+  std::string code =
       origin.call == nullptr
           ? (origin.stage == Origin::Stage::forward ? "the code between the models' calls" : "the loss's code")
       : origin.call->has_children ? "the own code of " + module_text(*origin.call)

@@ -129,7 +129,8 @@ void ProgressRule::finish(Report& report) const {
   const char* excuse = !from_start_ || first_->has_state ? " But this is not the training's start."
                        : warms_up                        ? " But the learning rate is still warming up."
                                                          : "";
-  if (has_reason && !(trend.rises && *excuse != 0) && !(is_frozen && warms_up)) excuse = "";
+  const bool may_be_excused = !has_reason || trend.rises || (is_frozen && warms_up);
+  if (!may_be_excused) excuse = "";
   finding.summary += excuse;
   (*excuse == 0 ? report.findings : report.notes).push_back(std::move(finding));
 }

@@ -34,7 +34,8 @@ double uses_of(const Call& call, const Shape& weight, double positions) {
   const bool is_convolution = weight.size() > 2 && shape->size() > 2 && has_part(name, {"Conv"});
   // A stack of experts' matrices is used in unknown part.
   if (weight.size() > 2 && !is_convolution) return 0;
-  return static_cast<double>(element_count(*shape) / (is_convolution ? (*shape)[1] : shape->back()));
+  const int64_t uses = element_count(*shape) / (is_convolution ? (*shape)[1] : shape->back());
+  return static_cast<double>(uses);
 }
 
 double attention_flops(const Call& call, const Fingerprint* batch) {

@@ -59,7 +59,7 @@ Process read_process(const ProcessJournal& journal) {
   // The Flight Recorder retires a call that has failed.
   if (!process.blocked && process.failure &&
       text(process.failure->attributes, "@message").value_or("").find("gloo") != std::string::npos)
-    process.blocked = last_flown;
+    process.blocked = std::move(last_flown);
   return process;
 }
 

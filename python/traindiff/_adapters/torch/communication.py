@@ -65,9 +65,9 @@ def install() -> None:
     for owner in (dist, dist.distributed_c10d):
         _replace(owner, "destroy_process_group", _leaving)
         _replace(owner, "init_process_group", _meeting)
-    for owner in (dist, vars(dist).get("device_mesh")):
-        if hasattr(owner, "init_device_mesh"):
-            _replace(owner, "init_device_mesh", _laying_out)
+    for module in (dist, vars(dist).get("device_mesh")):
+        if hasattr(module, "init_device_mesh"):
+            _replace(module, "init_device_mesh", _laying_out)
 
 
 def _replace(owner: object, name: str, wrap: Callable[[_Function], _Function]) -> None:

@@ -68,6 +68,12 @@ traindiff_layer(record traindiff_trace)
 traindiff_layer(align traindiff_trace nlohmann_json::nlohmann_json)
 traindiff_layer(diagnose traindiff_align traindiff_random)
 traindiff_layer(report traindiff_diagnose nlohmann_json::nlohmann_json)
+# Only the program links these, so that their libraries never enter a training process.
+traindiff_layer(formats traindiff_trace traindiff::zip traindiff::re2 nlohmann_json::nlohmann_json)
+traindiff_layer(curves traindiff_formats traindiff_diagnose)
+traindiff_layer(weights traindiff_formats traindiff_diagnose)
+traindiff_layer(page traindiff_report)
+include(cmake/page.cmake)
 
 add_subdirectory(src/cli)
 if(TRAINDIFF_PYTHON)

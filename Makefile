@@ -11,7 +11,10 @@ TORCH := torch==2.13.0
 MINDSPORE := mindspore==2.10.0 'numpy<2'
 MINDSPORE_VENV := $(CURDIR)/.venv-mindspore
 PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
-  libprotozero-dev librandom123-dev libxxhash-dev libzstd-dev nlohmann-json3-dev python3-dev python3-venv
+  libjs-dygraphs libminizip-dev libprotozero-dev librandom123-dev libre2-dev libxxhash-dev libzstd-dev \
+  nlohmann-json3-dev pkg-config python3-dev python3-venv zlib1g-dev
+# Ubuntu has Chromium only as a snap, and there the browser's tests are skipped.
+TEST_PACKAGES := fish zsh $(if $(shell grep -sx ID=debian /etc/os-release),chromium fonts-dejavu-core)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
@@ -46,6 +49,7 @@ demo: setup-venv
 	traindiff demo gelu
 
 test: build
+	@$(MAKE) -s packages PACKAGES='$(TEST_PACKAGES)'
 	ctest --test-dir build --output-on-failure --no-tests=error -j 2
 	pytest -n 2 --dist loadgroup tests/python
 

@@ -5,16 +5,18 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
+#include <filesystem>
 #include <thread>
 
 #include "cli/command.h"
 #include "cli/console.h"
-#include "report/json.h"
-#include "report/terminal.h"
+#include "cli/inputs.h"
+#include "cli/views.h"
+#include "curves/curves.h"
 #include "report/text.h"
 #include "trace/folder.h"
 #include "trace/reader.h"
+#include "weights/weights.h"
 
 namespace traindiff {
 namespace {
@@ -28,14 +30,6 @@ constexpr auto kShortestPause = 500ms;
 constexpr int kPauseForWork = 4;
 // Nobody has said that the run is stuck, so a checkpoint that one rank writes gets more time.
 constexpr double kFollowingPatience = 30;
-
-double positive_number(const std::string& text) {
-  char* end = nullptr;
-  const double value = std::strtod(text.c_str(), &end);
-  if (end != text.c_str() + text.size() || !std::isfinite(value) || value <= 0)
-    throw InputError(fmt::format("--peak-tflops: '{}' is not a number above 0.", text));
-  return value;
-}
 
 Recording open_once_it_appears(const std::string& name) {
   for (const auto deadline = std::chrono::steady_clock::now() + kTimeToAppear;; std::this_thread::sleep_for(100ms)) {
@@ -54,7 +48,9 @@ Report follow(const std::string& name, const CheckOptions& options) {
     const bool is_live = std::ranges::any_of(open_once_it_appears(name).folders, is_claimed);
     // Opened again, since files that were written just before its end must not be missed.
     const Recording recording = open_once_it_appears(name);
-    const Report report = check(recording, is_live ? CheckOptions{options.peak_tflops, kFollowingPatience} : options);
+    if (options.details != nullptr) *options.details = {};
+    const Report report =
+        check(recording, is_live ? CheckOptions{options.peak_tflops, kFollowingPatience, options.details} : options);
     // A flat start is common, so that finding waits for the end.
     const bool is_sick =
         std::ranges::any_of(report.findings, [](const Finding& each) { return each.cause != "loss.stalled"; });
@@ -69,36 +65,55 @@ Report follow(const std::string& name, const CheckOptions& options) {
   }
 }
 
-int run_check(const Arguments& arguments) {
-  CheckOptions options;
-  if (const auto peak = arguments.value("--peak-tflops")) options.peak_tflops = positive_number(*peak);
+Report check_input(const Arguments& arguments, Details* details) {
   const std::string& name = arguments.given.at("RUN");
-  const Report report = arguments.has("--follow") ? follow(name, options) : check(open_recording(name), options);
-  print(arguments.has("--json") ? to_json(report) : to_terminal(report, wants_colour()));
-  return exit_code(report.verdict);
+  // A recording that is to be followed may not be there yet.
+  const bool is_awaited = arguments.has("--follow") && !std::filesystem::is_regular_file(name) && name != "-";
+  const Source source = is_awaited ? Source::recordings : source_of(name);
+  if (source != Source::logs)
+    refuse_options(arguments, {"--metric", "--pattern", "--run", "--rank"}, "is only for logs");
+  if (source != Source::recordings) refuse_options(arguments, {"--follow", "--peak-tflops"}, "is only for recordings");
+  if (source == Source::checkpoints) return weights::check(open_weights(name), details);
+  if (source == Source::logs) {
+    const logs::Choices choices = choices_for(arguments, false);
+    return curves::check(open_curves(name, choices), choices, details);
+  }
+  CheckOptions options{.details = details};
+  if (arguments.has("--peak-tflops")) options.peak_tflops = real_number(arguments, "--peak-tflops", 1e-300);
+  return arguments.has("--follow") ? follow(name, options) : check(open_recording(name), options);
+}
+
+int run_check(const Arguments& arguments) {
+  Views views(arguments, {arguments.given.at("RUN")});
+  return views.show(check_input(arguments, views.details()));
 }
 
 }  // namespace
 
 Command check_command() {
-  return {
+  Command command{
       .name = "check",
       .summary = "Find what is wrong with one run: NaN, spikes, hangs, memory, speed, crashes",
       .parameters =
           {
-              {.name = "RUN", .help = "DIR, or DIR@START:END for some of its steps", .required = true},
-              {.name = "--json", .help = "Print the report as JSON"},
-              {.name = "--follow", .help = "Watch a live run until it shows a fault or ends"},
+              {.name = "RUN",
+               .help = "A recording, a log or a checkpoint. RUN@START:END is some of its steps",
+               .required = true},
+              {.name = "--follow", .help = "Watch a live recording until it shows a fault or ends"},
               {.name = "--peak-tflops", .value = "N", .help = "The peak rate of one rank's device, for MFU"},
           },
       .epilogue = R"(Exit status: 0 healthy, 1 unhealthy, 2 error, 3 inconclusive.
 
 Examples:
-  traindiff check run
   traindiff check run --follow
-  traindiff check run@0:5 --json)",
+  traindiff check run@0:5 --json
+  traindiff check train.log --html report.html
+  traindiff check model.safetensors)",
       .run = run_check,
   };
+  for (const auto& more : {log_options(), Views::options()})
+    command.parameters.insert(command.parameters.end(), more.begin(), more.end());
+  return command;
 }
 
 }  // namespace traindiff

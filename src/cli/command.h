@@ -61,5 +61,8 @@ Command rng_command();
 Command show_command();
 Command explain_command();
 Command demo_command();
+Command completion_command();
+
+std::vector<Command> all_commands();
 
 }  // namespace traindiff

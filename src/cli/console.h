@@ -13,6 +13,9 @@ void print(std::string_view text);
 // "traindiff: warning: ...", to standard error.
 void tell(std::string_view severity, std::string_view message);
 
+// From now on, work that takes over half a second says how far it is, if standard error is a terminal.
+void show_progress();
+
 // Only on a terminal, and never if NO_COLOR is set.
 bool wants_colour();
 

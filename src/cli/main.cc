@@ -11,6 +11,7 @@
 #include "cli/console.h"
 #include "cli/process.h"
 #include "report/json.h"
+#include "report/text.h"
 #include "trace/reader.h"
 
 namespace traindiff {
@@ -19,7 +20,8 @@ namespace {
 constexpr const char* kEpilogue = R"(Examples:
   traindiff record -o ref -- python train.py
   traindiff record -o new -- python train.py --fused
-  traindiff diff ref new
+  traindiff diff ref new --html report.html
+  traindiff diff old.log new.log
 
 `traindiff COMMAND --help` describes one command.)";
 
@@ -51,9 +53,7 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {record_command(),  diff_command(), check_command(), investigate_command(),
-                                         bisect_command(),  env_command(),  rng_command(),   show_command(),
-                                         explain_command(), demo_command()};
+  const std::vector<Command> commands = all_commands();
   const std::string first = words.empty() ? "" : words.front();
   const auto command = std::ranges::find(commands, first, &Command::name);
   const bool known = command != commands.end();
@@ -85,8 +85,12 @@ int run(std::vector<std::string> words) {
   return command->run(arguments);
 }
 
-int fail(const std::vector<std::string>& words, const std::string& message) {
+int fail(const std::vector<std::string>& words, std::string message, const std::vector<std::string>& excerpt = {}) {
   tell("error", message);
+  for (const std::string& line : excerpt) {
+    std::cerr << "  | " << printable(line) << '\n';
+    message += '\n' + line;
+  }
   const auto own_end = std::ranges::find(words, "--");
   if (std::find(words.begin(), own_end, "--json") != own_end) {
     // Not print(), which throws: the error may be that standard output is full.
@@ -96,6 +100,13 @@ int fail(const std::vector<std::string>& words, const std::string& message) {
 }
 
 }  // namespace
+
+std::vector<Command> all_commands() {
+  return {record_command(),  diff_command(), check_command(),     investigate_command(),
+          bisect_command(),  env_command(),  rng_command(),       show_command(),
+          explain_command(), demo_command(), completion_command()};
+}
+
 }  // namespace traindiff
 
 int main(int argc, char** argv) {
@@ -105,9 +116,11 @@ int main(int argc, char** argv) {
   } catch (const traindiff::Interrupted& interrupted) {
     traindiff::die_by(interrupted.signal);
   } catch (const traindiff::InputError& error) {
-    return traindiff::fail(words, error.what());
+    return traindiff::fail(words, error.what(), error.excerpt);
   } catch (const std::system_error& error) {
     return traindiff::fail(words, error.what());
+  } catch (const std::bad_alloc&) {
+    return traindiff::fail(words, "there is not enough memory.");
   } catch (const std::exception& error) {
     return traindiff::fail(words, std::string(error.what()) + ". This is a bug in traindiff: please report it.");
   }

@@ -6,11 +6,13 @@
 #include <span>
 
 #include "align/ranks/joiner.h"
+#include "diagnose/details.h"
 #include "diagnose/endings.h"
 #include "diagnose/health/failures.h"
 #include "diagnose/health/monitor.h"
 #include "diagnose/ledger.h"
 #include "diagnose/ranks/rank_rules.h"
+#include "trace/progress.h"
 #include "trace/writer.h"
 
 namespace traindiff {
@@ -48,6 +50,8 @@ class Examination {
       report.coverage.judged_steps = {report.coverage.judged_steps.value_or(std::pair(index, index)).first, index};
   }
 
+  size_t size() const { return ledger_.size(); }
+
   void finish(Report& report) {
     if (repeats_) {
       repeats_->evidence.erase("wrapped");
@@ -69,6 +73,11 @@ class Examination {
   std::optional<Finding> repeats_;
 };
 
+bool has_nan(const IndexedStep& step) {
+  return std::ranges::any_of(step.step().events,
+                             [](const Event& event) { return event.tensor && event.tensor->statistics.nans > 0; });
+}
+
 // Unlike Job::next(), this goes on for as long as any rank does.
 std::vector<RankStep> next_steps(Job& job) {
   std::vector<RankStep> steps;
@@ -86,14 +95,20 @@ bool check_job(Job& job, const Recording& recording, const CheckOptions& options
   bool has_finished_step = false;
   bool in_lockstep = true;
   for (std::vector<RankStep> steps; !(steps = next_steps(job)).empty();) {
+    const int64_t index = steps.front().step.index - recording.steps.start;
+    tell_progress("checking step", index);
     ++report.coverage.steps;
+    if (options.details != nullptr) options.details->add_curves(Side::a, steps, recording.steps.start);
     monitor.add(steps);
     in_lockstep &= steps.size() == job.runs().size();
     if (!in_lockstep) continue;
     ranks::Joined joined = joiner.join(std::move(steps));
     const IndexedStep step(std::move(joined.step), joined.ranks.get());
     has_finished_step |= step.step().complete;
+    const size_t known = examination.size();
     examination.add(step, report);
+    if (options.details != nullptr)
+      options.details->add_single(step, index, examination.size() > known || has_nan(step));
     monitor.count_work(step);
   }
   Report own;
@@ -131,6 +146,7 @@ Report check(const Recording& recording, const CheckOptions& options) {
     const bool is_live = std::ranges::any_of(job.runs(), [](const Run& run) { return is_being_written(run.file()); });
     has_finished_step |= check_job(job, recording, options, is_live, report);
     add_memory_use(job, Side::a, report);
+    if (options.details != nullptr) options.details->add_ranks(Side::a, job);
     reaches_end |= std::ranges::any_of(job.runs(), &Run::has_ended);
     if (auto failure = failure_in(job, recording.name)) failures.push_back(std::move(*failure));
     for (const std::string& remark : job.remarks()) report.notes.push_back(reason(remark, ""));

@@ -6,9 +6,12 @@
 
 namespace traindiff {
 
+struct Details;
+
 struct CheckOptions {
   std::optional<double> peak_tflops;  // of one rank's device
   double patience = 3;                // seconds, after which a wait for a rank that does nothing is taken for a hang
+  Details* details = nullptr;         // to be filled
 };
 
 // Finds the faults that need no reference. Throws InputError.

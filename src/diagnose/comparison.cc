@@ -8,6 +8,7 @@
 
 #include "align/noise_floor.h"
 #include "align/totals.h"
+#include "diagnose/details.h"
 #include "diagnose/endings.h"
 #include "diagnose/wording.h"
 #include "trace/reader.h"
@@ -135,7 +136,9 @@ void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Join
   inquiry.earlier_forward_error = forward_error_;
   inquiry.crosses_frameworks = port_.crosses();
   inquiry.environments = environments_;
+  const size_t known = ledger_.size();
   apply_rules(inquiry);
+  if (options_.details != nullptr) options_.details->add_pair(inquiry, ledger_.size() > known);
   // Weights that differ will move the outputs in time, even if rounding to 16 bits has hidden that so far.
   const double latent = std::min(inquiry.weight_error, kFloat32Unit);
   forward_error_ = std::max({forward_error_, inquiry.forward.error, worst_result(step), latent});

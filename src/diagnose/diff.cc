@@ -6,9 +6,11 @@
 
 #include "align/job.h"
 #include "diagnose/comparison.h"
+#include "diagnose/details.h"
 #include "diagnose/endings.h"
 #include "diagnose/environment/rule.h"
 #include "diagnose/wording.h"
+#include "trace/progress.h"
 
 namespace traindiff {
 namespace {
@@ -42,6 +44,11 @@ Report diff_jobs(const Recording& a, const Recording& b, Job& job_a, Job& job_b,
   ranks::Joiner twin_joiner(job_a.world_size(), job_a.missing_ranks());
   ranks::Joiner twin_guide(job_b.world_size(), job_b.missing_ranks());
   for (auto x = job_a.next(), y = job_b.next(); x && y; x = job_a.next(), y = job_b.next()) {
+    tell_progress("comparing step", x->front().step.index - a.steps.start);
+    if (options.details != nullptr) {
+      options.details->add_curves(Side::a, *x, a.steps.start);
+      options.details->add_curves(Side::b, *y, b.steps.start);
+    }
     std::optional<ranks::Joined> floor;
     if (auto z = twin != nullptr ? twin->next() : std::nullopt)
       floor = ranks::join(twin_joiner, std::move(*z), twin_guide, *y, map).first;
@@ -69,6 +76,12 @@ Report diff_jobs(const Recording& a, const Recording& b, Job& job_a, Job& job_b,
   weigh_ending(report, job_a, job_b, a, false);
   add_memory_use(job_a, Side::a, report);
   add_memory_use(job_b, Side::b, report);
+  if (Details* details = options.details) {
+    details->add_ranks(Side::a, job_a);
+    details->add_ranks(Side::b, job_b);
+    details->environment =
+        differences(job_a.runs().front().environment().at(), job_b.runs().front().environment().at());
+  }
   weigh_environments(report, comparison.first_bits(), job_a, job_b);
   for (Finding& finding : report.findings) {
     if (finding.ranks.empty() && report.coverage.processes == 1) finding.ranks = {0};

@@ -10,6 +10,8 @@
 
 namespace traindiff {
 
+struct Details;
+
 struct DiffOptions {
   std::optional<std::filesystem::path> map;  // pairs of names that can't be found otherwise
   bool exact = false;                        // any other bit is a finding
@@ -17,6 +19,7 @@ struct DiffOptions {
   std::optional<Recording> noise;            // a harmless twin of `a`, whose distance from it is a measured floor
   std::string command_a = "COMMAND_A";       // for a fix that is a command
   std::string command_b = "COMMAND_B";
+  Details* details = nullptr;  // to be filled
 };
 
 // `a` is the reference. Throws InputError.

@@ -27,6 +27,7 @@ class Ledger {
   void locate(const std::function<std::vector<int64_t>(const std::string&, Side)>& ranks_at);
 
   bool empty() const { return findings_.empty(); }
+  size_t size() const { return findings_.size(); }
   bool has(std::string_view cause, std::optional<std::string_view> kind = std::nullopt) const;
 
   // In the order in which they took effect, without those that may be effects of an earlier one.

@@ -59,6 +59,8 @@ struct MemoryUse {
   Memory most;
 };
 
+enum class Source : uint8_t { recordings, logs, checkpoints };
+
 // An inconclusive or error verdict gives its reasons as the first notes.
 struct Report {
   Verdict verdict = Verdict::inconclusive;
@@ -67,6 +69,7 @@ struct Report {
   Coverage coverage;
   std::vector<MemoryUse> memory;
   bool one_run = false;  // from `check`
+  Source source = Source::recordings;
 };
 
 }  // namespace traindiff

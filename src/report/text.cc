@@ -67,14 +67,21 @@ size_t width(std::string_view text) {
   return text.size() - static_cast<size_t>(std::ranges::count_if(text, is_continuation));
 }
 
+std::vector<std::string_view> words_of(std::string_view text) {
+  std::vector<std::string_view> words;
+  while (!text.empty()) {
+    const size_t length = word_length(text);
+    if (length > 0) words.push_back(text.substr(0, length));
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return words;
+}
+
 std::string wrapped(std::string_view text, size_t indent) {
   const std::string safe = printable(text);
   std::string out;
   size_t column = 0;
-  for (std::string_view rest = safe; !rest.empty();) {
-    const std::string_view word = rest.substr(0, word_length(rest));
-    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
-    if (word.empty()) continue;
+  for (const std::string_view word : words_of(safe)) {
     if (column != 0 && column + 1 + width(word) > kLineWidth) {
       out += '\n';
       column = 0;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "trace/event.h"
 
@@ -18,6 +19,9 @@ std::string brief(const Value& value);
 
 // Of printable text, in characters.
 size_t width(std::string_view text);
+
+// A `quoted command` is one.
+std::vector<std::string_view> words_of(std::string_view text);
 
 // Printable lines, each indented and ended. A word longer than a line, or a `quoted command`, is never split.
 std::string wrapped(std::string_view text, size_t indent);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "trace/event.h"
 
@@ -15,6 +16,7 @@ namespace traindiff {
 // A fault of the user's input. what() names the file or flag, what was wrong, and what to do.
 struct InputError : std::runtime_error {
   using std::runtime_error::runtime_error;
+  std::vector<std::string> excerpt;  // lines of the file, to be shown under it
 };
 
 class Reader {

@@ -111,18 +111,25 @@ StepRange parse_step_range(std::string_view text) {
   return range;
 }
 
-Recording open_recording(const std::string& argument) {
-  Recording recording{.name = argument};
-  fs::path path = argument;
-  if (const size_t at = argument.rfind('@'); at != std::string::npos && !is_there(path)) {
+std::pair<fs::path, StepRange> path_and_steps(const std::string& argument) {
+  if (const size_t at = argument.rfind('@'); at != std::string::npos && !is_there(argument)) {
     const std::string_view range = std::string_view(argument).substr(at + 1);
     if (range.find('/') == std::string_view::npos &&
         (range.find(':') != std::string_view::npos || is_there(argument.substr(0, at)))) {
-      path = argument.substr(0, at);
-      recording.steps = parse_step_range(range);
+      return {argument.substr(0, at), parse_step_range(range)};
     }
   }
+  return {argument, {}};
+}
 
+bool is_recording(const fs::path& path) {
+  if (std::error_code ignored; !fs::is_directory(path, ignored)) return is_process_file(path);
+  return is_there(path / kMarkerName) || !read_with_subfolders(path).empty() || !journal_files_in(path).empty();
+}
+
+Recording open_recording(const std::string& argument) {
+  const auto [path, steps] = path_and_steps(argument);
+  Recording recording{.name = argument, .steps = steps};
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (status.type() == fs::file_type::not_found) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace traindiff {
@@ -28,6 +29,12 @@ struct Recording {
   StepRange steps;
   std::vector<std::filesystem::path> folders;  // that may hold its journals; none if one process's file was named
 };
+
+// Takes "PATH" or "PATH@START:END". Throws InputError.
+std::pair<std::filesystem::path, StepRange> path_and_steps(const std::string& argument);
+
+// Whether open_recording() would find one there.
+bool is_recording(const std::filesystem::path& path);
 
 // Takes "DIR" or "DIR@START:END". Throws InputError.
 Recording open_recording(const std::string& argument);

@@ -18,26 +18,11 @@
 namespace traindiff::health {
 namespace {
 
-// They only pass on that a child has failed.
-constexpr std::array kLaunchersErrors = {"ChildFailedError", "ProcessRaisedException", "ProcessExitedException",
-                                         "CalledProcessError", "SignalException"};
 // A user or a scheduler ends a run with these.
 constexpr std::array kPoliteSignals = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
 constexpr int kShellsSignalBase = 128;
-constexpr size_t kLongestQuote = 400;
 
 bool is_launchers(const Process& process) { return std::ranges::count(kLaunchersErrors, process.failure->name) > 0; }
-
-std::string quoted_message(std::string message) {
-  std::ranges::replace(message, '\n', ' ');
-  message = fmt::format("{}", fmt::join(split(message, " "), " "));
-  if (message.size() > kLongestQuote) {
-    size_t end = kLongestQuote;
-    while (end > 0 && (static_cast<unsigned char>(message[end]) & 0xC0U) == 0x80U) --end;  // not within a character
-    message = message.substr(0, end) + "...";
-  }
-  return message.empty() ? "." : ": " + message + (message.ends_with('.') ? "" : ".");
-}
 
 Finding of_exception(const Process& process, bool has_ranks, const Report& report) {
   const Attributes& facts = process.failure->attributes;

@@ -1,5 +1,8 @@
 #include "diagnose/health/known_failures.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -10,6 +13,8 @@
 
 namespace traindiff::health {
 namespace {
+
+constexpr size_t kLongestQuote = 400;
 
 // The first that fits counts. Each message is from the source of the library that raises it, and each version is that
 // of the first release whose wheel has the name.
@@ -60,6 +65,24 @@ constexpr auto kKnownFailures = std::to_array<KnownFailure>({
     {"fsdp1_compile", "process.failed", "Dynamo only supports FSDP with use_orig_params=True",
      "torch.compile can't trace FSDP1's flattened parameters.",
      "pass use_orig_params=True to FullyShardedDataParallel, or move to fully_shard."},
+    {"nccl_duplicate_gpu", "process.failed", "Duplicate GPU detected", "Two ranks use one GPU.",
+     "set each rank's device from LOCAL_RANK before its first collective, and start no more ranks than there are "
+     "GPUs."},
+    {"nccl_timeout", "hang.collective", "Watchdog caught collective operation timeout",
+     "NCCL gave up waiting: some rank never made this collective, or made another.",
+     "look for a rank that failed before it or took another branch. `traindiff record` shows who waits for whom."},
+    {"nccl_shared_memory", "process.failed", "NCCL&shared memory segment|NCCL&/dev/shm",
+     "NCCL could not get shared memory.", "enlarge /dev/shm: in a container, with --shm-size or --ipc=host."},
+    {"nccl_remote", "process.failed", "ncclRemoteError", "NCCL lost a peer: another rank ended, or the network failed.",
+     "look for the first error in the other ranks' logs."},
+    {"nccl_system", "process.failed", "ncclSystemError|NCCL&unhandled system error",
+     "A system call under NCCL failed, most often on the network.",
+     "set NCCL_SOCKET_IFNAME to an interface that all machines share, and run with NCCL_DEBUG=INFO to see the call."},
+    {"nccl_cuda", "process.failed", "ncclUnhandledCudaError|NCCL&unhandled cuda error",
+     "A CUDA call under NCCL failed.",
+     "run with NCCL_DEBUG=INFO to see which; a full device and a driver that is too old are common."},
+    {"nccl", "process.failed", "ncclInvalidUsage|ncclInvalidArgument|ncclInternalError|NCCL error",
+     "NCCL refused a call.", "run with NCCL_DEBUG=INFO, and read the first line that says NCCL WARN."},
 });
 
 }  // namespace
@@ -73,6 +96,17 @@ const KnownFailure* known_failure(std::string_view text) {
     return std::ranges::any_of(split<std::string_view>(known.messages, "|"), fits);
   });
   return found == kKnownFailures.end() ? nullptr : &*found;
+}
+
+std::string quoted_message(std::string message) {
+  std::ranges::replace(message, '\n', ' ');
+  message = fmt::format("{}", fmt::join(split(message, " "), " "));
+  if (message.size() > kLongestQuote) {
+    size_t end = kLongestQuote;
+    while (end > 0 && (static_cast<unsigned char>(message[end]) & 0xC0U) == 0x80U) --end;  // not within a character
+    message = message.substr(0, end) + "...";
+  }
+  return message.empty() ? "." : ": " + message + (message.ends_with('.') ? "" : ".");
 }
 
 std::optional<double> requested_bytes(std::string_view message) {

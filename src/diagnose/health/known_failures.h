@@ -1,10 +1,16 @@
 // Error messages whose cause is known.
 #pragma once
 
+#include <array>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace traindiff::health {
+
+// They only pass on that a child has failed.
+inline constexpr std::array<std::string_view, 5> kLaunchersErrors = {
+    "ChildFailedError", "ProcessRaisedException", "ProcessExitedException", "CalledProcessError", "SignalException"};
 
 struct KnownFailure {
   std::string_view id;
@@ -16,6 +22,9 @@ struct KnownFailure {
 
 // `text` has the exception's type, message and stack.
 const KnownFailure* known_failure(std::string_view text);
+
+// The end of a sentence: ": the message, on one line and not too long."
+std::string quoted_message(std::string message);
 
 // The size of the allocation that a message says has failed.
 std::optional<double> requested_bytes(std::string_view message);

@@ -73,8 +73,11 @@ std::optional<Finding> growth_in(std::span<const MemorySample> samples) {
 }  // namespace
 
 void MemoryRule::add(int64_t rank, int64_t index, const Step& step) {
-  const Memory memory = memory_of(step);
-  if (memory.host + memory.device > 0 && step.index >= kWarmSteps && step.complete) ranks_[rank].add({memory, index});
+  if (step.index >= kWarmSteps && step.complete) add(rank, index, memory_of(step));
+}
+
+void MemoryRule::add(int64_t rank, int64_t index, const Memory& memory) {
+  if (memory.host + memory.device > 0) ranks_[rank].add({memory, index});
 }
 
 void MemoryRule::finish(Report& report) const {

@@ -12,6 +12,7 @@ namespace traindiff::health {
 class MemoryRule {
  public:
   void add(int64_t rank, int64_t index, const Step& step);
+  void add(int64_t rank, int64_t index, const Memory& memory);
   void finish(Report& report) const;
 
   struct Sample : Memory {

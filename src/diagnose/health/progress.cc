@@ -95,14 +95,17 @@ void ProgressRule::finish(Report& report) const {
   const Trend trend = trend_of(losses_);
   const bool is_frozen = first_->weight_norm && weight_change_ < kFrozenWeights;
   if ((trend.falls && (!is_frozen || weight_change_ > 0)) || std::abs(trend.late) < kSolved) return;
+  // A log may have only every tenth step.
+  const int64_t steps = std::max<int64_t>(last_.step - first_->step + 1, std::ssize(losses_));
+  const double slope = trend.slope * static_cast<double>(losses_.size()) / static_cast<double>(steps);
   Finding finding{
       .cause = "loss.stalled",
       .step = first_->step,
       .phase = Phase::loss,
       .summary = fmt::format("The loss doesn't fall in {}: its mean is {:.4g} in the first fifth and {:.4g} in the "
                              "last, and its slope is {} a step.",
-                             plural(std::ssize(losses_), "step"), trend.early, trend.late, rough(trend.slope)),
-      .evidence = {{"early", trend.early}, {"late", trend.late}, {"slope", trend.slope}},
+                             plural(steps, "step"), trend.early, trend.late, rough(slope)),
+      .evidence = {{"early", trend.early}, {"late", trend.late}, {"slope", slope}},
       .fix = "check that targets belong to their inputs, and try to overfit one batch; then try other learning rates."};
   const auto because = [&](const std::string& why, const char* fix) {
     finding.summary += " " + why;

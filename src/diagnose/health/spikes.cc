@@ -61,6 +61,12 @@ bool is_spike(const Signs& now, const std::deque<Signs>& window, double first_lo
   // Most steps end here, with no need for medians.
   const auto is_higher = [&](const Signs& each) { return each.loss >= now.loss; };
   if (std::any_of(window.end() - kFewestBefore / 2, window.end(), is_higher)) return false;
+  const double lowest =
+      *std::ranges::min_element(
+           window.end() - static_cast<std::ptrdiff_t>(std::min(window.size(), kLevelSteps + kLeadSteps / 2)),
+           window.end(), {}, &Signs::loss)
+           ->loss;
+  if (lowest > 0 && *now.loss - lowest <= kShareOfLevel * lowest) return false;
   const Noise noise = noise_of(window);
   level = noise.level;
   // An epoch's last batch can be small, and its mean is that much noisier.
@@ -165,7 +171,8 @@ void find_first_mover(const std::vector<Signs>& steps, double level, Finding& fi
 
 void SpikeRule::follow_first(const Signs& signs) {
   if (!first_ || lasted_ || signs.series != first_series_) return;
-  ++steps_since_;
+  steps_since_ = signs.step - *first_->step;
+  ++values_since_;
   if (*signs.loss - usual_ < (peak_ - usual_) / 10) lasted_ = steps_since_;
 }
 
@@ -206,7 +213,7 @@ std::optional<Finding> SpikeRule::finish() const {
   Finding finding = *first_;
   if (!finding.evidence.contains("first")) {
     // Weights that an update has harmed don't mend in one step.
-    const bool is_batch = lasted_ == 1;
+    const bool is_batch = lasted_ && values_since_ == 1;
     finding.summary += is_batch ? " Nothing moved before it, so it is likely this step's batch, such as wrong labels."
                                 : " No batch, learning rate or gradient was seen to move before it.";
     finding.evidence.emplace("first", is_batch ? "batch" : "unknown");

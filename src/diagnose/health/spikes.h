@@ -31,6 +31,7 @@ class SpikeRule {
   double usual_ = 0;  // before the first spike
   double peak_ = 0;
   int64_t steps_since_ = 0;
+  int64_t values_since_ = 0;  // fewer, where models take turns or a log skips steps
   std::optional<int64_t> lasted_;
 };
 

@@ -39,8 +39,7 @@ def succeed(*words: object) -> subprocess.CompletedProcess[str]:
     return done
 
 
-@contextlib.contextmanager
-def python_with(framework: str) -> Iterator[Python]:
+def python_for(framework: str) -> str:
     """Skips the test if the framework isn't installed."""
     own = ROOT / f".venv-{framework}/bin/python"
     if not own.exists():
@@ -48,5 +47,10 @@ def python_with(framework: str) -> Iterator[Python]:
             importlib.metadata.version("paddlepaddle" if framework == "paddle" else framework)
         except importlib.metadata.PackageNotFoundError:
             pytest.skip(f"{framework} is not installed")
-    with warm.command(None, framework, str(own) if own.exists() else sys.executable, [ROOT / "zoo"]) as words:
+    return str(own) if own.exists() else sys.executable
+
+
+@contextlib.contextmanager
+def python_with(framework: str) -> Iterator[Python]:
+    with warm.command(None, framework, python_for(framework), [ROOT / "zoo"]) as words:
         yield Python(framework, words)

@@ -1,0 +1,193 @@
+#include "formats/logs/curves.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "formats/logs/attempts.h"
+#include "formats/logs/columns.h"
+#include "formats/logs/numbering.h"
+#include "trace/reader.h"
+
+namespace traindiff::logs {
+namespace {
+
+constexpr size_t kFewestOwnLosses = 3;
+// Other ranks may print a step or two after one has failed.
+constexpr size_t kStepsOfGoingOn = 2;
+
+Points pick_run(std::vector<Points> runs, const std::optional<std::string>& choice, const Log& log) {
+  if (runs.size() == 1) return std::move(runs.front());
+  for (size_t run = 0; run < runs.size(); ++run) {
+    if (choice == std::to_string(run + 1) || (choice == "last" && run + 1 == runs.size())) return std::move(runs[run]);
+  }
+  throw InputError(
+      fmt::format("{} is ambiguous: it holds {} runs. The first ends at step {}, and the second starts at step {} with "
+                  "other losses. "
+                  "Pick one with --run 1 to --run {}, or --run last.",
+                  log.name, runs.size(), runs[0].back().step, runs[1].front().step, runs.size()));
+}
+
+Points points_of_rank(const Points& points, Entries& entries, const std::optional<std::string>& run, bool is_first,
+                      Log& log) {
+  Attempts attempts = sort_out(points, entries.last_counts);
+  log.has_ranks |= attempts.has_copies;
+  const bool is_one_run = attempts.runs.size() == 1;
+  if (const auto length = log.numbering == Numbering::own && !run ? join_epochs(attempts.runs) : std::nullopt) {
+    for (const Point& point : attempts.runs.front()) entries.rows[point.row].step = point.step;
+    if (is_first) {
+      log.remarks.push_back(fmt::format(
+          "In {} the steps start again and the loss goes on, so they were read as epochs of {} steps. If they are "
+          "runs, pick one with --run 1.",
+          log.name, *length));
+    }
+  }
+  if (is_first && attempts.restart_at) {
+    log.remarks.push_back(
+        fmt::format("{} goes back to step {}, as after a restart. Of a step that is there twice, the "
+                    "later value was read.",
+                    log.name, *attempts.restart_at));
+  }
+  if (is_first && attempts.has_unnamed_ranks) {
+    log.remarks.push_back(fmt::format(
+        "{} has several losses for a step, as ranks or micro-batches print them. Their mean was read.", log.name));
+    for (const Point& point : is_one_run ? attempts.firsts : Points())
+      log.first_ranks_loss.add(point.step, point.value);
+  }
+  return pick_run(std::move(attempts.runs), run, log);
+}
+
+Points join_ranks(std::vector<Points> ranks, Log& log) {
+  // A pipeline's earlier stages print a constant.
+  const auto is_placeholder = [](const Points& rank) {
+    return std::ranges::all_of(rank, [](const Point& point) { return point.value == -1 || point.value == 0; });
+  };
+  if (!std::ranges::all_of(ranks, is_placeholder)) std::erase_if(ranks, is_placeholder);
+  const size_t most = std::ranges::max_element(ranks, {}, &Points::size)->size();
+  std::erase_if(ranks, [&](const Points& rank) { return 2 * rank.size() < most; });
+  if (ranks.size() == 1) return std::move(ranks.front());
+  log.has_ranks = true;
+  Points all;
+  for (const Points& rank : ranks) all.insert(all.end(), rank.begin(), rank.end());
+  std::ranges::stable_sort(all, {}, &Point::step);
+  Points joined;
+  Points whole;  // the steps that every rank has
+  std::vector<double> values;
+  bool differ = false;
+  for (size_t first = 0, end = 0; first < all.size(); first = end) {
+    values.clear();
+    for (; end < all.size() && all[end].step == all[first].step; ++end) values.push_back(all[end].value);
+    joined.push_back({all[first].step, mean_of_ranks(values), all[first].row});
+    differ |= values.front() != values.back();
+    if (end - first == ranks.size() || !std::isfinite(joined.back().value)) whole.push_back(joined.back());
+  }
+  if (!differ || whole.empty()) return joined;
+  log.first_ranks_loss = {};
+  for (const Point& point : ranks.front()) log.first_ranks_loss.add(point.step, point.value);
+  log.remarks.push_back(fmt::format(
+      "{} has the losses of {} ranks, which differ. Their mean was read; --rank picks one.", log.name, ranks.size()));
+  return whole;
+}
+
+// Of the rows around the chosen losses, and of the first one's rank. The last value of a step counts.
+Series companion_series(const Entries& entries, const Column& column, const Points& losses, uint32_t begin,
+                        uint32_t end) {
+  const Row& first = entries.rows[losses.front().row];
+  Series series{.name = column.key.name, .precision = column.precision};
+  for (size_t i = std::ranges::lower_bound(column.rows, begin) - column.rows.begin();
+       i < column.rows.size() && column.rows[i] < end; ++i) {
+    const Row& row = entries.rows[column.rows[i]];
+    if (row.step == kNoStep || row.run != first.run || (row.rank != first.rank && row.rank >= 0)) continue;
+    if (series.empty() || row.step > series.steps.back()) {
+      series.add(row.step, column.values[i]);
+    } else if (const auto same = std::ranges::lower_bound(series.steps, row.step); *same == row.step) {
+      series.values[same - series.steps.begin()] = column.values[i];
+    }
+  }
+  return series;
+}
+
+// From after the last loss of the run before, to before the first of the run after.
+std::pair<uint32_t, uint32_t> rows_around(const Entries& entries, const Column& loss, const Points& losses) {
+  const auto [first, last] = std::ranges::minmax(losses, {}, &Point::row);
+  const auto is_other_run = [&](uint32_t row, auto is_beyond) {
+    return entries.rows[row].step != kNoStep && is_beyond(entries.rows[row].step);
+  };
+  const auto before =
+      std::find_if(std::make_reverse_iterator(std::ranges::lower_bound(loss.rows, first.row)), loss.rows.rend(),
+                   [&](uint32_t row) { return is_other_run(row, [&](int64_t step) { return step > first.step; }); });
+  const auto after = std::find_if(std::ranges::upper_bound(loss.rows, last.row), loss.rows.end(), [&](uint32_t row) {
+    return is_other_run(row, [&](int64_t step) { return step <= losses.front().step; });
+  });
+  return {before == loss.rows.rend() || losses.size() < 2 ? 0 : *before + 1,
+          after == loss.rows.end() || losses.size() < 2 ? static_cast<uint32_t>(entries.rows.size()) : *after};
+}
+
+void place_troubles(const Entries& entries, const Column& loss, uint32_t begin, uint32_t end, Log& log) {
+  std::erase_if(log.troubles, [&](const Trouble& each) {
+    return each.rows_before > end || (begin > 0 && each.rows_before <= begin);
+  });
+  for (Trouble& trouble : log.troubles) {
+    const auto next = std::ranges::lower_bound(loss.rows, trouble.rows_before);
+    if (next != loss.rows.begin() && entries.rows[*(next - 1)].step != kNoStep)
+      trouble.step = entries.rows[*(next - 1)].step;
+    size_t steps = 0;
+    int64_t furthest = kNoStep;
+    for (auto row = next; row != loss.rows.end() && *row < end && steps <= kStepsOfGoingOn; ++row) {
+      steps += entries.rows[*row].step > furthest ? 1 : 0;
+      furthest = std::max(furthest, entries.rows[*row].step);
+    }
+    trouble.went_on = steps > kStepsOfGoingOn;
+  }
+}
+
+}  // namespace
+
+bool has_training_loss(const Entries& entries) {
+  return std::ranges::any_of(entries.columns, [](const auto& each) {
+    const Column& column = each.second;
+    return column.key.meaning == Meaning::loss && column.values.size() >= kFewestOwnLosses &&
+           !is_evaluation(each.first);
+  });
+}
+
+void make_curves(Entries& entries, const Choices& choices, Log& log) {
+  const Column* loss = choose_loss(entries, choices, log);
+  if (loss == nullptr || loss->values.empty()) return;
+  bool run_was_named = false;
+  const std::vector<size_t> chosen = chosen_entries(entries, *loss, choices, run_was_named);
+  std::vector<uint32_t> rows(chosen.size());
+  std::ranges::transform(chosen, rows.begin(), [&](size_t i) { return loss->rows[i]; });
+  number_rows(entries, rows, log);
+
+  std::map<int32_t, Points> by_rank;
+  for (const size_t i : chosen) {
+    const Row& row = entries.rows[loss->rows[i]];
+    if (row.step != kNoStep) by_rank[row.rank].push_back({row.step, loss->values[i], loss->rows[i]});
+  }
+  if (by_rank.empty()) return;
+  std::vector<Points> ranks;
+  for (const auto& [rank, points] : by_rank)
+    ranks.push_back(points_of_rank(points, entries, run_was_named ? std::nullopt : choices.run, ranks.empty(), log));
+  const Points losses = join_ranks(std::move(ranks), log);
+
+  log.loss = {.name = loss->key.name, .precision = loss->precision};
+  log.first_ranks_loss.precision = loss->precision;
+  for (const Point& point : losses) log.loss.add(point.step, point.value);
+  if (std::ranges::any_of(losses,
+                          [&](const Point& point) { return std::fmod(entries.rows[point.row].epoch, 1) > 0; })) {
+    for (const Point& point : losses) log.epochs.add(point.step, entries.rows[point.row].epoch);
+  }
+  const auto [begin, end] = rows_around(entries, *loss, losses);
+  for (const auto& [meaning, series] :
+       {std::pair(Meaning::learning_rate, &log.learning_rate), std::pair(Meaning::gradient_norm, &log.gradient_norm),
+        std::pair(Meaning::loss_scale, &log.loss_scale), std::pair(Meaning::memory, &log.memory),
+        std::pair(Meaning::nan_iterations, &log.nan_iterations)}) {
+    if (const Column* column = companion(entries, *loss, meaning))
+      *series = companion_series(entries, *column, losses, begin, end);
+  }
+  place_troubles(entries, *loss, begin, end, log);
+}
+
+}  // namespace traindiff::logs

@@ -1,0 +1,37 @@
+// The bytes of a file, a pipe or standard input, unpacked if they are gzip's.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+struct gzFile_s;
+
+namespace traindiff::logs {
+
+class Input {
+ public:
+  // Throws InputError, as do the rest.
+  Input(const std::string& path, std::string name);
+  ~Input();
+  Input(const Input&) = delete;
+  Input& operator=(const Input&) = delete;
+
+  const std::string& name() const { return name_; }
+  // The first few kilobytes, which read() gives too.
+  std::string_view start() const { return start_; }
+  // Less than `size` only at the end.
+  size_t read(char* out, size_t size);
+
+ private:
+  size_t read_file(char* out, size_t size);
+
+  std::string name_;
+  gzFile_s* file_ = nullptr;
+  int64_t file_size_ = 0;
+  int64_t unpacked_ = 0;
+  std::string start_;
+  size_t start_given_ = 0;
+};
+
+}  // namespace traindiff::logs

@@ -1,0 +1,275 @@
+#include "formats/logs/json.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "formats/limits.h"
+#include "trace/reader.h"
+#include "trace/split.h"
+
+namespace traindiff::logs {
+namespace {
+
+constexpr size_t kLongestPath = 300;
+
+// An object is one row, with the objects in it. Each object in a list is a row of its own, lists of numbers are a
+// table's columns, and lists in a list are its rows.
+class RowMaker : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  RowMaker(Entries& entries, const JsonReader::TextSink& as_text) : entries_(entries), as_text_(as_text) {}
+
+  bool null() override { return skip(); }
+  bool boolean(bool /*value*/) override { return skip(); }
+  bool binary(binary_t& /*value*/) override { return skip(); }
+  bool number_integer(int64_t value) override { return whole(static_cast<double>(value)); }
+  bool number_unsigned(uint64_t value) override { return whole(static_cast<double>(value)); }
+  bool number_float(double /*value*/, const std::string& text) override {
+    return take(leading_number(text, Commas::end_it), text);
+  }
+  bool string(std::string& text) override {
+    const auto number = leading_number(trimmed(text), Commas::decimal);
+    if (number && number->length == trimmed(text).size()) return take(number, text);
+    if (text.starts_with("tensor(")) return take(leading_number(text.substr(7), Commas::end_it), text);
+    return take(std::nullopt, text);
+  }
+  bool key(std::string& text) override {
+    path_.resize(levels_.back().path_size);
+    path_.append(path_.empty() ? "" : "/").append(text, 0, kLongestPath);
+    return true;
+  }
+  bool start_object(size_t /*size*/) override {
+    const bool is_row = levels_.empty() || levels_.back().is_list;
+    if (is_row) scopes_.push_back({.outer_path = std::exchange(path_, {})});
+    levels_.push_back({.path_size = path_.size(), .is_row = is_row});
+    return true;
+  }
+  bool end_object() override {
+    if (levels_.back().is_row) end_scope();
+    levels_.pop_back();
+    return true;
+  }
+  bool start_array(size_t /*size*/) override {
+    if (levels_.empty()) scopes_.emplace_back();
+    levels_.push_back({.is_list = true, .is_row = levels_.empty() || levels_.back().is_list});
+    return true;
+  }
+  bool end_array() override {
+    Level level = std::move(levels_.back());
+    levels_.pop_back();
+    if (level.is_row && !levels_.empty()) {
+      put_tuple(level.items);
+    } else if (!level.items.empty()) {
+      scopes_.back().lists.emplace_back(path_.empty() ? "loss" : path_, std::move(level.items));
+    }
+    if (levels_.empty()) end_scope();
+    return true;
+  }
+  bool parse_error(size_t /*at*/, const std::string& /*token*/, const nlohmann::json::exception& error) override {
+    problem = error.what();
+    return false;
+  }
+
+  std::string problem;
+
+ private:
+  using Items = std::vector<std::optional<Number>>;
+  struct Level {
+    size_t path_size = 0;
+    bool is_list = false;
+    bool is_row = false;
+    Items items;
+  };
+  struct Field {
+    Entries::Name* name;
+    std::optional<Number> number;
+    std::string text;
+  };
+  struct Scope {
+    std::string outer_path;
+    std::vector<Field> fields;
+    std::vector<std::pair<std::string, Items>> lists;
+    std::string message;
+  };
+
+  bool skip() { return !levels_.back().is_list || take(std::nullopt, ""); }
+
+  bool whole(double value) {
+    const int digits = value == 0 ? 0 : 1 + static_cast<int>(std::log10(std::abs(value)));
+    return take(Number{.value = value, .precision = {.decimals = 0, .digits = digits}}, "");
+  }
+
+  bool take(const std::optional<Number>& number, const std::string& text) {
+    if (levels_.back().is_list) {
+      levels_.back().items.push_back(number);
+      return true;
+    }
+    Entries::Name& name = entries_.name(path_);
+    if (name.key.meaning != Meaning::other) {
+      const bool is_label = name.key.meaning >= Meaning::run && name.key.meaning <= Meaning::tag;
+      scopes_.back().fields.push_back({&name, number,
+                                       !is_label                ? ""
+                                       : text.empty() && number ? fmt::format("{}", number->value)
+                                                                : text});
+    }
+    if (!number && text.find(' ') != std::string::npos && entries_.may_name_values(text)) scopes_.back().message = text;
+    return true;
+  }
+
+  // TensorBoard exports [wall time, step, value].
+  void put_tuple(const Items& items) {
+    if (items.size() < 2 || items.size() > 3 || !items.back() || !items[items.size() - 2]) return;
+    entries_.put(entries_.name("step"), *items[items.size() - 2]);
+    entries_.put(entries_.name(path_.empty() ? "loss" : path_), *items.back());
+    entries_.end_row();
+  }
+
+  void put_fields(const std::vector<Field>& fields) {
+    std::string_view tag;
+    for (const Field& field : fields) {
+      if (field.name->key.meaning == Meaning::tag) tag = field.text;
+      if (!field.text.empty()) entries_.put_label(field.name->key, field.text);
+      // Before any value, since a second step after one starts another row.
+      if (field.number && !field.name->key.makes_series()) entries_.put(*field.name, *field.number);
+    }
+    for (const Field& field : fields) {
+      if (!field.number) continue;
+      if (field.name->key.makes_series()) entries_.put(*field.name, *field.number);
+      if (field.name->key.meaning == Meaning::value && !tag.empty()) entries_.put(entries_.name(tag), *field.number);
+    }
+  }
+
+  void put_columns(const Scope& scope) {
+    size_t length = 0;
+    for (const auto& [path, items] : scope.lists) {
+      if (entries_.name(path).key.meaning == Meaning::loss) length = std::max(length, items.size());
+    }
+    std::vector<const std::pair<std::string, Items>*> columns;
+    for (const bool are_series : {false, true}) {
+      for (const auto& list : scope.lists) {
+        const bool is_series = entries_.name(list.first).key.makes_series();
+        if (is_series == are_series && (is_series || list.second.size() == length)) columns.push_back(&list);
+      }
+    }
+    for (size_t row = 0; row < length; ++row) {
+      std::erase_if(columns, [&](const auto* column) { return row >= column->second.size(); });
+      if (length == 1) put_fields(scope.fields);
+      for (const auto* column : columns) {
+        if (const auto& item = column->second[row]) entries_.put(entries_.name(column->first), *item);
+      }
+      entries_.end_row();
+    }
+  }
+
+  void end_scope() {
+    Scope scope = std::move(scopes_.back());
+    scopes_.pop_back();
+    path_ = std::move(scope.outer_path);
+    if (!scope.lists.empty()) put_columns(scope);
+    put_fields(scope.fields);
+    if (!entries_.row_has_loss() && !scope.message.empty()) as_text_(scope.message);
+    entries_.end_row();
+  }
+
+  Entries& entries_;
+  const JsonReader::TextSink& as_text_;
+  std::string path_;
+  std::vector<Level> levels_;
+  std::vector<Scope> scopes_;
+};
+
+bool starts_json(std::string_view line) {
+  line = trimmed(line);
+  if (line.empty() || (line[0] != '{' && line[0] != '[')) return false;
+  const std::string_view rest = trimmed(line.substr(1));
+  if (rest.empty() || rest[0] == '"') return true;
+  if (line[0] == '{') return false;
+  if (rest[0] == '{' || rest[0] == '[') return true;
+  // A list of losses, and not "[1, 200] loss: 2.1" or "[0.123] started".
+  const auto first = leading_number(rest, Commas::end_it);
+  return first && !first->is_whole() && rest.substr(first->length).starts_with(',') && line.ends_with(']');
+}
+
+}  // namespace
+
+// Python writes NaN and Infinity bare, which JSON has no place for, so they are put into quotes.
+void JsonReader::append(std::string_view line) {
+  size_t copied = 0;
+  for (size_t at = 0; at < line.size(); ++at) {
+    const char each = line[at];
+    if (each == '"') {
+      while (++at < line.size() && line[at] != '"') at += line[at] == '\\' ? 1 : 0;
+    } else if (each == '{' || each == '[') {
+      if (++depth_ > kDeepestNesting)
+        throw InputError(
+            fmt::format("{} has JSON that is nested deeper than the limit of {}.", source_, kDeepestNesting));
+    } else if (each == '}' || each == ']') {
+      depth_ -= depth_ > 0 ? 1 : 0;
+    } else if (each == 'N' || each == 'I' || each == 'n' || each == 'i' || each == '-') {
+      const auto number = leading_number(line.substr(at), Commas::end_it);
+      if (!number || std::isfinite(number->value)) continue;
+      document_.append(line, copied, at - copied).append("\"").append(line, at, number->length).append("\"");
+      copied = at + number->length;
+      at = copied - 1;
+    }
+  }
+  document_.append(line, copied).push_back('\n');
+  ++lines_;
+  if (document_.size() > kLargestText) {
+    throw InputError(fmt::format("{} has a JSON document over the limit of {} MiB. Write one object on each line.",
+                                 source_, kLargestText >> 20U));
+  }
+}
+
+void JsonReader::give_up() {
+  for (const std::string_view line : split<std::string_view>(document_, "\n")) as_text_(line);
+  document_.clear();
+  depth_ = lines_ = 0;
+}
+
+void JsonReader::parse() {
+  // Objects may each end with a comma, as if they were in a list.
+  const std::string_view text = std::string_view(document_).substr(0, document_.find_last_not_of(" \t\n,") + 1);
+  const size_t rows = entries_.rows.size();
+  const bool may_be_cut = std::exchange(entries_.may_be_cut, false);
+  RowMaker maker(entries_, as_text_);
+  const bool is_valid = nlohmann::json::sax_parse(text, &maker);
+  entries_.may_be_cut = may_be_cut;
+  if (!is_valid && entries_.rows.size() > rows && (lines_ > 1 || entries_.rows.size() > rows + 1))
+    throw InputError(fmt::format("{} has damaged JSON: {:.300}", source_, maker.problem));
+  if (!is_valid && entries_.rows.size() == rows) give_up();
+  document_.clear();
+  lines_ = 0;
+}
+
+bool JsonReader::add(std::string_view line) {
+  // A line that a crash cut short is followed by a whole one, or by the next run's text.
+  const bool continues = !line.starts_with("{\"") || !document_.starts_with("{\"");
+  const std::string_view content = trimmed(line);
+  const bool may_be_json = std::string_view("{}[]\",-").find(content[0]) != std::string_view::npos ||
+                           is_digit(content[0]) || line[0] == ' ' || line[0] == '\t' || content.size() < 10;
+  if (lines_ > 0 && (!continues || !may_be_json)) {
+    if (lines_ == 1) document_.clear();
+    give_up();
+    is_first_ = false;
+  }
+  if (lines_ == 0 && !starts_json(line)) return is_first_ = false;
+  append(line);
+  if (depth_ == 0) {
+    parse();
+    is_first_ = false;
+  }
+  return true;
+}
+
+void JsonReader::finish() {
+  if (lines_ > 0 && is_first_)
+    throw InputError(fmt::format("{} is cut off: its JSON ends before all its brackets are closed.", source_));
+  // The last object of a log that is still being written may lack digits.
+  if (lines_ > 1) give_up();
+}
+
+}  // namespace traindiff::logs

@@ -1,0 +1,155 @@
+#include "formats/logs/keys.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <vector>
+
+#include "formats/logs/numbers.h"
+#include "trace/split.h"
+
+namespace traindiff::logs {
+namespace {
+
+using Words = std::vector<std::string_view>;
+using WordList = std::initializer_list<std::string_view>;
+
+bool among(std::string_view word, WordList list) { return std::ranges::find(list, word) != list.end(); }
+
+bool has_any(const Words& words, WordList list) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return among(word, list); });
+}
+
+bool is_loss_word(std::string_view word) {
+  while (!word.empty() && is_digit(word.back())) word.remove_suffix(1);
+  return word.ends_with("loss") || word == "losses";
+}
+
+Sureness step_sureness(std::string_view before, std::string_view last) {
+  if (among(before, {"per",     "max",          "min",     "total",  "warmup", "save",     "logging", "log",
+                     "skipped", "accumulation", "accum",   "start",  "best",   "decay",    "ms",      "s",
+                     "sec",     "time",         "samples", "tokens", "micro",  "remaining"}))
+    return Sureness::none;
+  if (among(last, {"step", "iter", "iteration", "it", "itr"}))
+    return before == "global" ? Sureness::global : Sureness::step;
+  if (last == "globalstep" || (before == "global" && last == "steps")) return Sureness::global;
+  if (among(before, {"step", "iter"}) && among(last, {"id", "idx", "index", "num", "number", "no", "count"}))
+    return Sureness::step;
+  if ((last == "batch" && before != "global") || (before == "batch" && among(last, {"id", "idx", "index", "num"})))
+    return Sureness::batch;
+  return among(last, {"steps", "iters", "iterations", "update", "updates"}) ? Sureness::plural : Sureness::none;
+}
+
+Meaning series_meaning(const Words& words, std::string_view before, std::string_view last) {
+  // Weights & Biases exports each column's least and greatest value beside it.
+  if (among(last, {"min", "max"}) || has_any(words, {"vs"})) return Meaning::other;
+  if (before == "loss" && among(last, {"scale", "scaler", "scaling"})) return Meaning::loss_scale;
+  if (before == "nan" && last == "iterations") return Meaning::nan_iterations;
+  if (among(last, {"gnorm", "gradnorm"}) ||
+      (among(last, {"norm", "norms"}) &&
+       (words.size() == 1 || has_any(words, {"grad", "gradient", "grads", "global", "total"}))))
+    return Meaning::gradient_norm;
+  if (!has_any(words, {"min", "max", "base", "initial", "init", "peak", "warmup", "decay", "end"}) &&
+      (among(last, {"lr", "learningrate"}) || (before == "learning" && last == "rate") || words.front() == "lr"))
+    return Meaning::learning_rate;
+  const auto loss = std::ranges::find_if(words, is_loss_word);
+  if (loss != words.end()) {
+    const bool is_setting =
+        has_any({loss + 1, words.end()},
+                {"scale", "weight", "weights", "coef", "coeff",    "coefficient", "factor", "type",
+                 "ppl",   "time",   "fn",      "func", "function", "window",      "ratio",  "threshold",
+                 "alpha", "lambda", "mask",    "step", "steps",    "std"});
+    // Lightning calls a step's loss `train_loss_step`.
+    if (!is_setting || (last == "step" && before == "loss")) return Meaning::loss;
+  }
+  if (has_any(words, {"memory", "mem"}) && !has_any(words, {"free", "available", "total", "num"}))
+    return Meaning::memory;
+  return Meaning::other;
+}
+
+Meaning place_meaning(const Key& key, std::string_view before, std::string_view last) {
+  if (key.sureness != Sureness::none) return Meaning::step;
+  if ((among(last, {"epoch", "ep"}) && !among(before, {"per", "max", "best", "start", "total"})) ||
+      key.name == "epochs")
+    return Meaning::epoch;
+  if (last == "rank" && before != "lora") return Meaning::rank;
+  if (among(key.name, {"run", "run_name", "run_id", "experiment", "seed"})) return Meaning::run;
+  if (among(key.name, {"split", "mode", "phase", "stage", "subset", "event", "type"})) return Meaning::split;
+  if (among(key.name, {"tag", "metric", "metric_name", "key", "name", "variable"})) return Meaning::tag;
+  return among(key.name, {"value", "metric_value"}) ? Meaning::value : Meaning::other;
+}
+
+}  // namespace
+
+std::string normal_name(std::string_view name) {
+  std::string normal;
+  bool starts_word = false;
+  for (size_t i = 0; i < name.size(); ++i) {
+    const char each = name[i];
+    if (!is_letter(each) && !is_digit(each) && static_cast<unsigned char>(each) < 0x80) {
+      starts_word = true;
+      continue;
+    }
+    const auto is_lower = [&](size_t at) { return at < name.size() && name[at] >= 'a' && name[at] <= 'z'; };
+    const bool is_hump = each >= 'A' && each <= 'Z' && i > 1 && is_lower(i - 1) && is_lower(i - 2) && is_lower(i + 1);
+    if ((starts_word || is_hump) && !normal.empty()) normal += '_';
+    normal += is_letter(each) ? static_cast<char>(each | 0x20) : each;
+    starts_word = false;
+  }
+  return normal;
+}
+
+Key classify(std::string_view name, const std::optional<std::string>& metric) {
+  Key key{.name = normal_name(name)};
+  // A log's level can stand right before a name.
+  for (const std::string_view level : {"info_", "debug_", "notice_", "warning_", "root_"}) {
+    if (key.name.starts_with(level)) key.name.erase(0, level.size());
+  }
+  const Words words = split<std::string_view>(key.name, "_");
+  if (words.empty()) return key;
+  const std::string_view last = words.back();
+  const std::string_view before = words.size() > 1 ? words[words.size() - 2] : "";
+  key.meaning = series_meaning(words, before, last);
+  if (key.meaning == Meaning::memory) key.unit = bytes_in(last);
+  if (key.meaning == Meaning::other) {
+    key.sureness = step_sureness(before, last);
+    key.meaning = place_meaning(key, before, last);
+  }
+  if (metric && (key.name == *metric || key.name.ends_with("_" + *metric) || key.name.starts_with(*metric + "_"))) {
+    if (key.meaning != Meaning::step && !among(last, {"min", "max"})) key.meaning = Meaning::loss;
+  }
+  return key;
+}
+
+bool is_evaluation_word(std::string_view word) {
+  const char first = static_cast<char>(word.empty() ? 0 : word[0] | 0x20);
+  if (first != 'v' && first != 'e' && first != 't' && first != 'd') return false;
+  return std::ranges::any_of(WordList{"val", "valid", "validate", "validation", "validating", "eval", "evaluate",
+                                      "evaluation", "evaluating", "test", "testing", "dev"},
+                             [&](std::string_view each) { return same_word(word, each); });
+}
+
+bool is_evaluation(std::string_view normal_name) {
+  const Words words = split<std::string_view>(normal_name, "_");
+  // A run's name may come first, and `train` after it is the value's own.
+  const auto last = std::find_if(words.rbegin(), words.rend(), [](std::string_view word) {
+    return is_evaluation_word(word) || word == "train" || word == "training";
+  });
+  return last != words.rend() && is_evaluation_word(*last);
+}
+
+int loss_rank(std::string_view normal_name) {
+  const Words words = split<std::string_view>(normal_name, "_");
+  const auto only = [&](WordList list) {
+    return std::ranges::all_of(words, [&](std::string_view word) { return word == "loss" || among(word, list); });
+  };
+  if (only({"train", "training", "step", "batch", "iter", "total"})) return 0;
+  return only({"train", "training", "lm", "metrics", "global", "avg", "average", "mean", "reduced", "losses"}) ? 1 : 2;
+}
+
+double bytes_in(std::string_view unit) {
+  if (same_word(unit, "gib") || same_word(unit, "gb") || same_word(unit, "g")) return 1 << 30;
+  if (same_word(unit, "mib") || same_word(unit, "mb") || same_word(unit, "m")) return 1 << 20;
+  return same_word(unit, "bytes") ? 1 : 0;
+}
+
+}  // namespace traindiff::logs

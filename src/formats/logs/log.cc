@@ -1,0 +1,144 @@
+#include "formats/logs/log.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "formats/logs/curves.h"
+#include "formats/logs/events.h"
+#include "formats/logs/json.h"
+#include "formats/logs/lines.h"
+#include "formats/logs/pattern.h"
+#include "formats/logs/plain_text.h"
+#include "formats/logs/table.h"
+#include "formats/logs/text.h"
+#include "formats/logs/troubles.h"
+#include "trace/reader.h"
+
+namespace traindiff::logs {
+namespace {
+
+constexpr size_t kFirstLines = 5;
+constexpr size_t kLongestShownLine = 160;
+
+// A file may hold several forms, as when a table or a JSON object is printed between a log's lines.
+class LineSorter {
+ public:
+  LineSorter(Entries& entries, Entries& last_resort, const Choices& choices, Log& log)
+      : entries_(entries),
+        text_(entries, last_resort),
+        table_(entries, last_resort, log.name),
+        json_(entries, log.name, [this](std::string_view line) { add_text(line); }),
+        log_(log) {
+    if (choices.pattern) pattern_.emplace(*choices.pattern, entries);
+  }
+
+  void add(std::string_view raw, int64_t number) {
+    line_number_ = number;
+    const std::string_view line = plain_.of(raw);
+    if (line.find_first_not_of(" \t") == std::string_view::npos) return;
+    if (log_.first_lines.size() < kFirstLines) log_.first_lines.emplace_back(line.substr(0, kLongestShownLine));
+    if (pattern_) {
+      if (!pattern_->add(plain_.with_own_words()) && !pattern_->add(line))
+        troubles_.add(line, number, entries_.rows.size());
+    } else if (!table_.add_row(line, number) && !json_.add(line)) {
+      add_text(line);
+    }
+  }
+
+  void finish() {
+    json_.finish();
+    log_.troubles = troubles_.take();
+  }
+
+ private:
+  void add_text(std::string_view line) {
+    if (text_.add(line)) return;
+    table_.try_as_header(line);
+    troubles_.add(line, line_number_, entries_.rows.size());
+  }
+
+  Entries& entries_;
+  PlainText plain_;
+  TextReader text_;
+  TableReader table_;
+  JsonReader json_;
+  std::optional<PatternReader> pattern_;
+  TroubleFinder troubles_;
+  Log& log_;
+  int64_t line_number_ = 0;
+};
+
+void read_lines(Input& input, Entries& entries, Entries& last_resort, const Choices& choices, Log& log) {
+  LineReader lines(input);
+  LineSorter sorter(entries, last_resort, choices, log);
+  while (const auto line = lines.next()) {
+    entries.may_be_cut = last_resort.may_be_cut = lines.is_unended();
+    sorter.add(*line, lines.number());
+    entries.forget_names();
+    last_resort.forget_names();
+  }
+  sorter.finish();
+}
+
+}  // namespace
+
+double Precision::quantum(double value) const {
+  const double fixed = std::pow(10.0, -decimals);
+  if (value == 0 || !std::isfinite(value)) return fixed;
+  return std::max(fixed, std::pow(10.0, std::floor(std::log10(std::abs(value))) + 1 - digits));
+}
+
+std::optional<double> Series::at(int64_t step) const {
+  const auto found = std::ranges::lower_bound(steps, step);
+  if (found == steps.end() || *found != step) return std::nullopt;
+  return values[found - steps.begin()];
+}
+
+void Series::add(int64_t step, double value) {
+  steps.push_back(step);
+  values.push_back(value);
+}
+
+std::vector<Series*> Log::all_series() {
+  return {&loss, &first_ranks_loss, &learning_rate, &gradient_norm, &loss_scale, &memory, &nan_iterations, &epochs};
+}
+
+std::string Log::step_text(int64_t step) const {
+  if (numbering == Numbering::counted) return fmt::format("entry {}", step);
+  if (numbering == Numbering::own || step < first_in_epoch) return fmt::format("step {}", step);
+  const int64_t epoch = (step - first_in_epoch) / epoch_length;
+  return fmt::format("step {} (step {} of epoch {})", step, step - epoch * epoch_length, epoch + first_epoch);
+}
+
+Log read_log(const std::string& path, const Choices& choices) {
+  Log log{.name = path == "-" ? "standard input" : path};
+  Entries entries(log.name, choices.metric);
+  Entries last_resort(log.name, choices.metric);
+  if (std::error_code ignored; path != "-" && std::filesystem::is_directory(path, ignored)) {
+    log.damage = read_event_folder(path, entries);
+  } else if (Input input(path, log.name); is_event_file(input.start())) {
+    log.damage = read_events(input, entries);
+  } else {
+    read_lines(input, entries, last_resort, choices, log);
+  }
+  make_curves(has_training_loss(entries) || !has_training_loss(last_resort) ? entries : last_resort, choices, log);
+  return log;
+}
+
+void require_loss(const Log& log, const Choices& choices) {
+  if (!log.loss.empty()) return;
+  if (log.damage) throw InputError(fmt::format("{} is damaged before its first loss: {}.", log.name, *log.damage));
+  if (log.range != StepRange{}) throw InputError(fmt::format("{} has no loss in the chosen steps.", log.name));
+  if (log.first_lines.empty()) throw InputError(fmt::format("{} is empty, or has no loss in it.", log.name));
+  InputError error(fmt::format(
+      R"(no {} was found in {}{}. Say where the numbers are with --pattern 'it (?P<step>\d+).* L=(?P<loss>\S+)', )"
+      "or name the value with --metric. It starts with:",
+      choices.metric.value_or("loss"), log.name, choices.pattern ? " by that pattern" : ""));
+  error.excerpt = log.first_lines;
+  throw error;  // NOLINT(misc-throw-by-value-catch-by-reference)
+}
+
+}  // namespace traindiff::logs

@@ -1,0 +1,97 @@
+// A training log of any kind, as curves over its own steps. docs/logs.md says what is read.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/recording.h"
+
+namespace traindiff::logs {
+
+// Trailing zeros may be left out, so it is that of a whole series and not of one number.
+struct Precision {
+  int decimals = -400;  // the most places after the point, with the exponent applied
+  int digits = 0;       // the most significant ones
+
+  // The step between two numbers that could have been printed near `value`.
+  double quantum(double value) const;
+};
+inline constexpr Precision kFloat32Precision{.decimals = 60, .digits = 8};
+
+struct Series {
+  std::string name;
+  std::vector<int64_t> steps;  // rising
+  std::vector<double> values;
+  Precision precision;
+
+  bool empty() const { return steps.empty(); }
+  size_t size() const { return steps.size(); }
+  std::optional<double> at(int64_t step) const;
+  void add(int64_t step, double value);
+};
+
+// An error message.
+struct Trouble {
+  std::string message;
+  std::string context;  // its traceback, and the lines after it
+  int64_t line = 0;
+  bool was_raised = false;   // it ends a traceback
+  bool was_handled = false;  // another exception was raised from it
+  std::optional<int64_t> rank;
+  size_t rows_before = 0;
+  std::optional<int64_t> step;  // the last with a loss before it
+  bool went_on = false;         // more steps follow it
+};
+
+enum class Numbering : uint8_t {
+  own,        // as the log has them
+  per_epoch,  // epochs before x epoch_length + the log's number
+  counted,    // the log has none
+};
+
+struct Log {
+  std::string name;
+  StepRange range;
+  Series loss;              // or the metric that was asked for; the mean, if several ranks give one
+  Series first_ranks_loss;  // only if the ranks' losses differ
+  Series learning_rate;
+  Series gradient_norm;
+  Series loss_scale;
+  Series memory;          // in bytes
+  Series nan_iterations;  // Megatron counts them, and leaves the loss out
+  Series epochs;          // only fractional ones
+
+  Numbering numbering = Numbering::own;
+  int64_t epoch_length = 0;
+  int64_t first_in_epoch = 0;  // 0 or 1
+  int64_t first_epoch = 0;     // the same
+  bool has_ranks = false;
+  bool is_recording = false;
+  bool is_loss = true;
+
+  std::vector<std::string> remarks;  // sentences on how it was read
+  std::optional<std::string> damage;
+  std::vector<Trouble> troubles;
+  std::vector<std::string> first_lines;
+
+  std::vector<Series*> all_series();
+  // "step 105", or "step 105 (step 5 of epoch 2)"
+  std::string step_text(int64_t step) const;
+};
+
+struct Choices {
+  std::optional<std::string> metric;
+  std::optional<std::string> pattern;
+  std::optional<std::string> run;
+  std::optional<int64_t> rank;
+};
+
+// `path` is a file, a folder of TensorBoard's files, or "-". The loss may be empty. Throws InputError.
+Log read_log(const std::string& path, const Choices& choices);
+
+// Throws InputError if there is none.
+void require_loss(const Log& log, const Choices& choices);
+
+}  // namespace traindiff::logs

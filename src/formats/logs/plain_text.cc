@@ -1,0 +1,177 @@
+#include "formats/logs/plain_text.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+namespace traindiff::logs {
+namespace {
+
+struct Replacement {
+  std::string_view from;
+  std::string_view to;
+};
+
+// The longer of two with one start is first.
+constexpr auto kReplacements = std::to_array<Replacement>({
+    {"\uFEFF", ""},
+    {"\u200B", ""},
+    {"\u00A0", " "},
+    {"\u202F", " "},
+    {"\u2009", " "},
+    {"\u3000", " "},
+    {"\u2212", "-"},
+    {"\u2013", "-"},
+    {"\u2018", "'"},
+    {"\u2019", "'"},
+    {"\u201C", "\""},
+    {"\u201D", "\""},
+    {"、", ","},
+    {"。", ";"},
+    {"【", "["},
+    {"】", "]"},
+    {"损失值", " loss "},
+    {"损失", " loss "},
+    {"学习率", " lr "},
+    {"梯度范数", " grad_norm "},
+    {"迭代次数", " step "},
+    {"迭代", " step "},
+    {"步数", " step "},
+    {"步骤", " step "},
+    {"步", " step "},
+    {"批次", " batch "},
+    {"轮次", " epoch "},
+    {"轮数", " epoch "},
+    {"轮", " epoch "},
+    {"训练集", " train"},
+    {"训练", " train"},
+    {"验证集", " validation"},
+    {"验证", " validation"},
+    {"测试集", " test"},
+    {"测试", " test"},
+    {"评估", " eval"},
+    {"为", " "},
+    {"是", " "},
+});
+
+struct Oddities {
+  bool controls = false;
+  bool beyond_ascii = false;
+};
+
+// Eight bytes at a time. A tab counts as a control, which costs only a copy.
+Oddities oddities_of(std::string_view line) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  uint64_t low = 0;
+  uint64_t high = 0;
+  const auto look = [&](uint64_t word) {
+    low |= (word - 0x20 * kOnes) & ~word;
+    high |= word;
+  };
+  uint64_t word = 0;
+  for (; line.size() >= sizeof(word); line.remove_prefix(sizeof(word))) {
+    std::memcpy(&word, line.data(), sizeof(word));
+    look(word);
+  }
+  for (const unsigned char byte : line) look(byte * kOnes);
+  return {(low & 0x80 * kOnes) != 0, (high & 0x80 * kOnes) != 0};
+}
+
+// ECMA-48: a control sequence ends with a byte from @ to ~, and an operating system command with a bell or an escape.
+size_t escape_length(std::string_view text) {
+  size_t end = 2;
+  if (text.size() > 1 && text[1] == '[') {
+    while (end < text.size() && (text[end] < '@' || text[end] > '~')) ++end;
+    ++end;
+  } else if (text.size() > 1 && text[1] == ']') {
+    end = std::min(text.find_first_of("\a\x1B", end), text.size());
+  } else if (text.size() > 1 && text[1] == '(') {
+    ++end;
+  }
+  return std::min(end, text.size());
+}
+
+void drop_controls(std::string_view line, std::string& out) {
+  out.resize(line.size());
+  char* to = out.data();
+  for (size_t at = 0; at < line.size();) {
+    const char byte = line[at];
+    if (byte == '\x1B') {
+      at += escape_length(line.substr(at));
+      continue;
+    }
+    if (static_cast<unsigned char>(byte) >= 0x20 || byte == '\t') *to++ = byte;
+    ++at;
+  }
+  out.resize(to - out.data());
+}
+
+// U+FF01 to U+FF5E are ASCII's characters at full width.
+char narrowed(std::string_view text) {
+  if (text.size() < 3 || text[0] != '\xEF' || (text[1] != '\xBC' && text[1] != '\xBD')) return 0;
+  const int offset = (text[1] == '\xBD' ? 0x40 : 0) + (static_cast<unsigned char>(text[2]) & 0x3F);
+  return offset >= 1 && offset <= 0x5E ? static_cast<char>(0x20 + offset) : '\0';
+}
+
+// 第 3 步 has its number before its noun.
+size_t translate_ordinal(std::string_view text, std::string& out) {
+  constexpr std::string_view kOrdinal = "第";
+  if (!text.starts_with(kOrdinal)) return 0;
+  size_t end = std::min(text.find_first_not_of("0123456789/ ", kOrdinal.size()), text.size());
+  const std::string_view number = text.substr(kOrdinal.size(), end - kOrdinal.size());
+  for (const std::string_view measure : {"个", "次"}) end += text.substr(end).starts_with(measure) ? measure.size() : 0;
+  const auto noun = std::ranges::find_if(kReplacements, [&](const Replacement& each) {
+    return text.substr(end).starts_with(each.from) &&
+           (each.to == " step " || each.to == " epoch " || each.to == " batch ");
+  });
+  if (noun == kReplacements.end()) return 0;
+  out.append(noun->to).append(number).push_back(' ');
+  return end + noun->from.size();
+}
+
+void translate(std::string_view line, std::string& out) {
+  out.clear();
+  while (!line.empty()) {
+    size_t length = 1;
+    // Only a character's first byte can start one, and none of a progress bar's blocks does.
+    if (static_cast<unsigned char>(line[0]) < 0xC2 || line.starts_with("\xE2\x96")) {
+      out += line[0];
+    } else if (const char narrow = narrowed(line)) {
+      out += narrow;
+      length = 3;
+    } else if (const size_t ordinal = translate_ordinal(line, out)) {
+      length = ordinal;
+    } else {
+      const auto known =
+          std::ranges::find_if(kReplacements, [&](const auto& each) { return line.starts_with(each.from); });
+      out += known == kReplacements.end() ? line.substr(0, 1) : known->to;
+      if (known != kReplacements.end()) length = known->from.size();
+    }
+    line.remove_prefix(length);
+  }
+}
+
+}  // namespace
+
+std::string_view PlainText::of(std::string_view line) {
+  const Oddities oddities = oddities_of(line);
+  // Line by line, since programs with other encodings write into one log.
+  if (oddities.beyond_ascii) {
+    decoded_.clear();
+    if (!utf8_.convert(line, decoded_).empty()) {
+      decoded_.clear();
+      if (chinese_.convert(line, decoded_).empty()) line = decoded_;
+    }
+  }
+  if (oddities.controls) {
+    drop_controls(line, uncoloured_);
+    line = uncoloured_;
+  }
+  own_words_ = line;
+  if (!oddities.beyond_ascii) return line;
+  translate(line, translated_);
+  return translated_;
+}
+
+}  // namespace traindiff::logs

@@ -1,0 +1,280 @@
+#include "formats/logs/text.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace traindiff::logs {
+namespace {
+
+// A longer line is some dump, and only its start is read.
+constexpr size_t kLongestTextLine = 1U << 16U;
+constexpr size_t kLongestWord = 100;
+constexpr size_t kLongestAside = 24;
+constexpr size_t kLongestTensorHead = 160;
+
+enum class Sort : uint8_t { wall, gap, letter, digit, sign };
+
+// A gap may stand between a name and its number, and a wall may not.
+constexpr std::array<Sort, 256> kSorts = [] {
+  std::array<Sort, 256> sorts{};
+  for (int byte = 0; byte < 256; ++byte) {
+    if (is_letter(static_cast<char>(byte)) || byte == '_' || byte >= 0x80) sorts[byte] = Sort::letter;
+    if (is_digit(static_cast<char>(byte))) sorts[byte] = Sort::digit;
+  }
+  for (const unsigned char byte : std::string_view(" \t:=\"'[(#>~*\\")) sorts[byte] = Sort::gap;
+  for (const unsigned char byte : std::string_view("+-.")) sorts[byte] = Sort::sign;
+  return sorts;
+}();
+
+Sort sort_of(char byte) { return kSorts[static_cast<unsigned char>(byte)]; }
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> list) {
+  return std::ranges::any_of(list, [&](std::string_view each) { return same_word(word, each); });
+}
+
+// Goes once through a line, and holds the last words for the number that may follow them.
+class Scanner {
+ public:
+  Scanner(std::string_view line, Entries& entries) : line_(line), entries_(entries) {}
+
+  void scan() {
+    while (at_ < line_.size()) {
+      switch (sort_of(line_[at_])) {
+        case Sort::gap:
+          if (line_[at_] != '(' || !skip_aside()) ++at_;
+          break;
+        case Sort::wall:
+          if (line_[at_++] != ',') postponed_ = nullptr;
+          phrase_ = {};
+          break;
+        case Sort::letter:
+          take_word();
+          break;
+        case Sort::digit:
+        case Sort::sign:
+          take_number();
+      }
+    }
+    // Slurm puts "3: " before each line of rank 3.
+    if (label_ && entries_.sureness() > Sureness::leading) entries_.put_rank(*label_);
+  }
+
+ private:
+  char peek(size_t ahead = 0) const { return at_ + ahead < line_.size() ? line_[at_ + ahead] : '\0'; }
+  bool phrase_makes_series() { return !phrase_.empty() && entries_.name(phrase_).key.makes_series(); }
+
+  // "loss (train): 2.1"
+  bool skip_aside() {
+    if (phrase_.empty() || !is_letter(peek(1))) return false;
+    const std::string_view rest = line_.substr(at_ + 1, kLongestAside);
+    const std::string_view aside = rest.substr(0, rest.find(')'));
+    const auto is_plain = [](char each) { return is_letter(each) || each == ' ' || each == '/'; };
+    if (aside.size() == rest.size() || !std::ranges::all_of(aside, is_plain) || leading_number(aside, Commas::end_it))
+      return false;
+    if (is_evaluation_word(aside)) entries_.set_evaluating(true);
+    unit_ = bytes_in(aside);
+    at_ += aside.size() + 2;
+    return true;
+  }
+
+  // MindSpore's and TensorFlow's have "value=" and "numpy=" before the number, and Paddle's has "stop_gradient=True,".
+  void skip_tensor_head() {
+    const std::string_view head = line_.substr(at_, kLongestTensorHead);
+    for (const std::string_view mark : {"value=", "numpy=", "stop_gradient=False,", "stop_gradient=True,"}) {
+      const size_t found = head.find(mark);
+      if (found == std::string_view::npos) continue;
+      at_ += found + mark.size();
+      return;
+    }
+  }
+
+  // Whether the word only stands between a name and its number.
+  bool is_filler(std::string_view word) {
+    const bool wraps = peek() == '(' && word.size() >= 5;
+    const bool is_short = word.size() == 2 || word.size() == 3 || word.size() == 5;
+    if (phrase_.empty() || (!wraps && !is_short)) return false;
+    if (wraps) {
+      const std::string name = normal_name(word);
+      if (!name.ends_with("tensor") && !name.ends_with("array") && name.find("float") == std::string::npos)
+        return false;
+      if (line_.substr(at_).starts_with("(shape=") && phrase_makes_series()) skip_tensor_head();
+      return true;
+    }
+    if (is_one_of(word, {"at", "after", "for", "on", "in"})) {
+      // "loss at step 3: 2.1"
+      if (phrase_makes_series()) postponed_ = &entries_.name(phrase_);
+      return false;
+    }
+    return is_one_of(word, {"is", "was", "of", "value"}) && phrase_makes_series();
+  }
+
+  void take_word() {
+    const size_t start = at_;
+    while (is_letter(peek())) ++at_;
+    std::string_view word = line_.substr(start, at_ - start);
+    if (word.size() == 3 || word.size() == 8) {
+      if (is_one_of(word, {"nan", "inf", "infinity"}) && (postponed_ != nullptr || phrase_makes_series())) {
+        at_ = start;
+        take_number();
+        return;
+      }
+    }
+    if (is_digit(peek()) && is_one_of(word, {"rank", "default", "step", "iter", "epoch"})) {
+      // torchrun's --tee calls its ranks default0 and so on.
+      phrase_ = word.size() == 7 ? "rank" : word;
+      return;
+    }
+    for (; at_ < line_.size(); ++at_) {
+      const Sort sort = sort_of(line_[at_]);
+      const bool joins = (sort == Sort::sign || line_[at_] == '/') && is_letter(peek(1));
+      if (sort != Sort::letter && sort != Sort::digit && !joins) break;
+    }
+    word = line_.substr(start, at_ - start);
+    if (is_filler(word)) return;
+    if (is_evaluation_word(word)) entries_.set_evaluating(true);
+    if (is_one_of(word, {"train", "training"})) entries_.set_evaluating(false);
+    const bool follows = !phrase_.empty() && start > 0 && line_[start - 1] == ' ' &&
+                         last_word_.data() + last_word_.size() + 1 == word.data();
+    phrase_ = follows ? std::string_view(last_word_.data(), word.data() + word.size()) : word;
+    if (phrase_.size() > kLongestWord) phrase_ = word.substr(0, kLongestWord);
+    last_word_ = word;
+    unit_ = 0;
+  }
+
+  // The 100 of "5/100".
+  int64_t take_total() {
+    size_t slash = at_;
+    while (slash < line_.size() && line_[slash] == ' ') ++slash;
+    if (slash == line_.size() || line_[slash] != '/') return 0;
+    const size_t first = std::min(line_.find_first_not_of(' ', slash + 1), line_.size());
+    const auto total = leading_number(line_.substr(first), Commas::group);
+    if (!total || !total->is_whole()) return 0;
+    at_ = first + total->length;
+    return peek() == '/' ? 0 : static_cast<int64_t>(total->value);
+  }
+
+  void take_unnamed(const Number& number, size_t start) {
+    if (!number.is_whole() || number.value < 0 || number.precision.decimals != 0) return;
+    const auto whole = static_cast<int64_t>(number.value);
+    if (const int64_t total = take_total(); total > 0 && total >= whole) {
+      entries_.put_step(whole, Sureness::fraction, total);
+    } else if (line_.find_first_not_of(" [") == start) {
+      if (peek() == ':' && peek(1) == ' ') label_ = whole;
+      if (label_ || peek() == ']' || ((peek() == ' ' || peek() == '\t') && !is_digit(peek(1))))
+        entries_.put_step(whole, Sureness::leading);
+    }
+  }
+
+  void take_memory(Entries::Name& name, const Number& number) {
+    const std::string_view rest = trimmed(line_.substr(at_, 8));
+    const double unit = bytes_in(rest.substr(0, std::ranges::find_if_not(rest, is_letter) - rest.begin()));
+    if (name.key.unit == 0) name.key.unit = unit > 0 ? unit : unit_;
+    entries_.put(name, {.value = unit > 0 ? number.value * unit / name.key.unit : number.value});
+  }
+
+  void take_number() {
+    Entries::Name* name = phrase_.empty() ? postponed_ : &entries_.name(phrase_);
+    const Meaning meaning = name != nullptr ? name->key.meaning : Meaning::other;
+    const size_t start = at_;
+    if (meaning == Meaning::other && is_digit(peek())) {
+      // Most numbers are of no interest, and only a step's has a slash or nothing before it.
+      size_t end = at_;
+      while (end < line_.size() && (is_digit(line_[end]) || line_[end] == '.')) ++end;
+      const bool is_fraction = end < line_.size() && line_[end] == '/';
+      if (!is_fraction && seen_number_) {
+        at_ = end;
+        phrase_ = {};
+        return;
+      }
+    }
+    const auto number = leading_number(line_.substr(at_), meaning >= Meaning::loss   ? Commas::decimal
+                                                          : meaning == Meaning::step ? Commas::group
+                                                                                     : Commas::end_it);
+    if (!number) {
+      ++at_;
+      return;
+    }
+    at_ += number->length;
+    seen_number_ = true;
+    if (meaning == Meaning::other) {
+      take_unnamed(*number, start);
+    } else if (meaning == Meaning::memory) {
+      take_memory(*name, *number);
+    } else if (name->key.makes_series()) {
+      entries_.put(*name, *number);
+      postponed_ = nullptr;
+    } else if (const int64_t total = take_total(); !has_unit()) {
+      entries_.put(*name, *number, total);
+    }
+    phrase_ = {};
+  }
+
+  // "step 12ms" is a time.
+  bool has_unit() const {
+    const size_t letters = peek() == 'm' && peek(1) == 's' ? 2 : peek() == 's' ? 1 : 0;
+    return letters > 0 && !is_letter(peek(letters));
+  }
+
+  std::string_view line_;
+  Entries& entries_;
+  size_t at_ = 0;
+  std::string_view phrase_;  // the last word, with the one before it
+  std::string_view last_word_;
+  Entries::Name* postponed_ = nullptr;
+  std::optional<int64_t> label_;
+  double unit_ = 0;
+  bool seen_number_ = false;
+};
+
+}  // namespace
+
+// tqdm draws "name: 50%|###  | 5/10 [00:01<00:01, 5it/s, loss=2.1]", and other output follows on the same line.
+std::string_view TextReader::take_bars(std::string_view line) {
+  for (size_t percent = 0; (percent = line.find("%|")) != std::string_view::npos;) {
+    const size_t counts = line.find('|', percent + 2);
+    const size_t open = line.find('[', counts);
+    const size_t close = line.find(']', open);
+    if (close == std::string_view::npos || line.substr(counts, open - counts).find('/') == std::string_view::npos)
+      break;
+    const size_t name_end = line.substr(0, percent).find_last_not_of("0123456789");
+    const std::string_view name = line.substr(0, name_end + 1);
+    // A bar's name ends with a colon. Anything else is a line that the bar was drawn after.
+    const bool is_name = trimmed(name).ends_with(':');
+    if (!is_name) {
+      Scanner(name, entries_).scan();
+      entries_.end_row();
+    }
+    const std::string_view count = trimmed(line.substr(counts + 1, open - counts - 1));
+    const auto done = leading_number(count, Commas::group);
+    const auto total = leading_number(count.substr(count.find('/') + 1), Commas::group);
+    if (done && total && done->is_whole() && total->is_whole()) {
+      const auto step = static_cast<int64_t>(done->value);
+      entries_.hint_step(step, static_cast<int64_t>(total->value));
+      if (is_name) Scanner(name, bars_).scan();
+      bars_.put_step(step, Sureness::batch, static_cast<int64_t>(total->value));
+      // At 0 it still shows the last epoch's loss.
+      if (step > 0) Scanner(line.substr(open, close - open), bars_).scan();
+      bars_.last_counts |= bars_.end_row();
+    }
+    line.remove_prefix(close + 1);
+  }
+  return line;
+}
+
+bool TextReader::add(std::string_view line) {
+  line = line.substr(0, kLongestTextLine);
+  if (!unfinished_.empty()) {
+    joined_ = std::exchange(unfinished_, {}).append(line);
+    line = joined_;
+  } else if (trimmed(line).ends_with(',') && line.find("stop_gradient=") != std::string_view::npos) {
+    unfinished_ = line;
+    return false;
+  }
+  Scanner(take_bars(line), entries_).scan();
+  const bool has_loss = entries_.row_has_loss();
+  entries_.end_row();
+  return has_loss;
+}
+
+}  // namespace traindiff::logs

@@ -1,0 +1,28 @@
+// The error messages in a log.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/logs/log.h"
+
+namespace traindiff::logs {
+
+class TroubleFinder {
+ public:
+  void add(std::string_view line, int64_t number, size_t rows_before);
+  std::vector<Trouble> take() { return std::move(found_); }
+
+ private:
+  std::optional<size_t> exception_in(std::string_view line) const;
+
+  std::vector<Trouble> found_;
+  std::string traceback_;
+  int open_tracebacks_ = 0;  // ranks print theirs at once
+  int64_t traceback_line_ = 0;
+  size_t margin_ = 0;  // what a launcher or a logger puts before each of its lines
+};
+
+}  // namespace traindiff::logs

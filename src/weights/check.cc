@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "align/indexed_step.h"
+#include "diagnose/wording.h"
+#include "weights/survey.h"
+#include "weights/weights.h"
+
+namespace traindiff::weights {
+namespace {
+
+// A mask, a quantiser's range before it has seen a value, and a callback's best score hold Inf on purpose.
+bool may_hold_inf(const Surveyed& tensor) {
+  const Statistics& values = tensor.fingerprint.statistics;
+  if (values.zeros > 0 && values.min == 0 && values.max == 0) return true;
+  return std::ranges::any_of(std::initializer_list<const char*>{"mask", "min_val", "max_val", "best", "kth_value"},
+                             [&](const char* word) { return tensor.name().find(word) != std::string::npos; });
+}
+
+}  // namespace
+
+Report check(const checkpoints::Checkpoint& checkpoint, Details* details) {
+  Report report{.verdict = Verdict::healthy, .one_run = true, .source = Source::checkpoints};
+  const Survey tensors = survey(checkpoint);
+  std::vector<const Surveyed*> bad;
+  for (const Surveyed& tensor : tensors) {
+    const Statistics& values = tensor.fingerprint.statistics;
+    if (values.nans > 0 || (values.infs > 0 && !may_hold_inf(tensor))) bad.push_back(&tensor);
+    if (details != nullptr) {
+      details->tensors.push_back({.module = details->module(owner_of(tensor.name())),
+                                  .name = tensor.name(),
+                                  .role = "stored",
+                                  .phase = Phase::setup,
+                                  .runs = {values_of(tensor.fingerprint)}});
+    }
+  }
+  report.coverage.compared = std::ssize(tensors);
+  if (!bad.empty()) {
+    std::ranges::stable_partition(bad, [](const Surveyed* each) { return !is_training_state(each->name()); });
+    const Statistics& values = bad.front()->fingerprint.statistics;
+    report.verdict = Verdict::unhealthy;
+    report.findings.push_back(
+        {.cause = "nonfinite.origin",
+         .where = bad.front()->name(),
+         .count = std::ssize(bad),
+         .run = Side::a,
+         .summary = fmt::format("It has {} NaN and {} Inf among {}. In all, {} of {} are not finite. A checkpoint "
+                                "can't say where that began.",
+                                values.nans, values.infs, plural(static_cast<int64_t>(values.count), "value"),
+                                bad.size(), plural(std::ssize(tensors), "tensor")),
+         .evidence = {{"nans", static_cast<int64_t>(values.nans)}, {"infs", static_cast<int64_t>(values.infs)}},
+         .fix = "resume from an earlier checkpoint under `traindiff record -o run --trace-nan -- COMMAND`, and check "
+                "that."});
+  }
+  weigh_unread(checkpoint, Side::a, report);
+  return report;
+}
+
+}  // namespace traindiff::weights

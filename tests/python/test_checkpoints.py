@@ -1,0 +1,307 @@
+"""`diff` and `check` on checkpoints that the frameworks themselves have written."""
+
+import collections
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
+from torch import nn
+
+from logs.forms import written
+from logs.reports import first, notes, refusal, report, verdict
+from ports.interpreters import python_for
+
+
+def model(seed=0):
+    torch.manual_seed(seed)
+    layers = {"embedding": nn.Embedding(50, 24), "first": nn.Linear(24, 40), "norm": nn.LayerNorm(40)}
+    layers |= {"square": nn.Linear(40, 40), "head": nn.Linear(40, 5)}
+    return nn.Sequential(collections.OrderedDict(layers))
+
+
+def weights(seed=0):
+    return dict(model(seed).state_dict())
+
+
+def arrays(state):
+    return {name: tensor.numpy() for name, tensor in state.items()}
+
+
+def sharded(state, path):
+    path.mkdir()
+    homes = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(state)}
+    for home in set(homes.values()):
+        save_file({name: state[name] for name in state if homes[name] == home}, path / home)
+    (path / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": homes}))
+
+
+def into(save):
+    def write(state, path):
+        with path.open("wb") as file:
+            save(state, file)
+
+    return write
+
+
+def whole_module(state, path):
+    module = model()
+    module.load_state_dict(state)
+    torch.save(module, path)
+
+
+def with_optimizer(state, path):
+    moments = {i: {"exp_avg": torch.randn_like(each), "step": torch.tensor(3.0)} for i, each in enumerate(state.values())}
+    torch.save({"epoch": 3, "model": {f"module.{name}": each for name, each in state.items()}, "optimizer": {"state": moments}}, path)
+
+
+def strided(state, path):
+    torch.save({name: torch.stack([each.t(), each.t()], -1)[..., 1].t() for name, each in state.items()}, path)
+
+
+WRITERS = {
+    "safetensors": save_file,
+    "sharded": sharded,
+    "torch": torch.save,
+    "old torch": lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
+    "parameters": lambda state, path: torch.save({k: nn.Parameter(v) for k, v in state.items()}, path, pickle_protocol=4),
+    "a whole module": whole_module,
+    "with an optimizer": with_optimizer,
+    "views": strided,
+    "distributed": lambda state, path: dcp.save({"app": {"model": state}}, checkpoint_id=path, no_dist=True),
+    "npz": into(lambda state, file: np.savez(file, **arrays(state))),
+    "packed npz": into(lambda state, file: np.savez_compressed(file, **{k: np.asfortranarray(v) for k, v in arrays(state).items()})),
+    "big-endian npz": into(lambda state, file: np.savez(file, **{k: v.astype(">f4") for k, v in arrays(state).items()})),
+    "a dict in npy": into(lambda state, file: np.save(file, arrays(state))),
+    "pickle 2": into(lambda state, file: pickle.dump(arrays(state), file, 2)),
+    "pickle 5": into(lambda state, file: pickle.dump(arrays(state), file, 5)),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    names = iter(range(99))
+
+    def save(state, writer=save_file):
+        path = tmp_path / f"{next(names)}.log"
+        writer(state, path)
+        return path
+
+    return save
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_gives_exact_distances(saved, name):
+    a, state = saved(weights()), weights()
+    fields = report("diff", a, saved(state, WRITERS[name]))
+    assert (fields["verdict"], fields["coverage"]["compared"]) == ("identical", 9), fields
+    state["first.weight"][3, 7] += 0.01
+    finding = first("diff", a, saved(state, WRITERS[name]))
+    distance = (state["first.weight"].double() - weights()["first.weight"].double()).norm().item()
+    assert (finding["cause"], finding["where"], finding["count"]) == ("weights.values", "first.weight", 1)
+    assert finding["evidence"]["distance"] == pytest.approx(distance, rel=1e-12)
+    assert "Element 79 " in finding["summary"]
+    state["head.bias"][2] = torch.nan
+    assert first("check", saved(state, WRITERS[name]))["where"].endswith("head.bias")
+
+
+def test_large_tensors_in_any_layout_and_type(saved):
+    torch.manual_seed(0)
+    a, b = torch.randn(1500, 1100), torch.randn(1500, 1100)
+    for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.int16):
+        other = b.to(dtype)
+        for stored in (other, other.t().contiguous().t(), other.t().contiguous()):
+            evidence = first("diff", saved({"w": a}), saved({"w": stored}, torch.save))["evidence"]
+            gaps = other.double() - a.double()
+            assert (evidence["distance"], evidence["largest"]) == pytest.approx((gaps.norm().item(), gaps.abs().max().item()), rel=1e-10)
+
+
+def test_a_cast_is_rounding_and_a_trip_through_one_is_named(saved):
+    a = saved(weights())
+    narrow = saved({name: each.bfloat16() for name, each in weights().items()})
+    fields = report("diff", a, narrow)
+    assert (fields["verdict"], fields["notes"][0]["cause"]) == ("rounding", "precision.dtype")
+    assert verdict("diff", a, narrow, "--exact") == "diverged"
+    tripped = saved({name: each.bfloat16().float() for name, each in weights().items()})
+    assert first("diff", a, tripped)["evidence"]["kind"] == "precision"
+    assert verdict("diff", a, tripped, "--rtol", "0.004") == "rounding"
+    assert verdict("diff", a, tripped, "--noise", narrow) == "rounding"
+    assert verdict("diff", a, tripped, "--rtol", "0.001") == "diverged"
+
+
+CHANGES = {
+    "factor": lambda weight: 2 * weight,
+    "permuted": lambda weight: weight.flip(0),
+    "unrelated": lambda weight: torch.randn_like(weight),
+    "transposed": lambda weight: weight.t().contiguous(),
+    "nonfinite": lambda weight: weight / 0,
+}
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_the_kind_of_a_difference(saved, kind):
+    state = weights()
+    state["square.weight"] = CHANGES[kind](state["square.weight"])
+    finding = first("diff", saved(weights()), saved(state))
+    assert (finding["where"], finding["evidence"]["kind"]) == ("square.weight", kind)
+
+
+def test_other_names_transposes_and_fused_tensors_are_paired(tmp_path, saved):
+    a = saved(weights())
+    ported = {f"net.l{name[::-1].split('.')[1]}.{name.split('.')[1]}": each.t().contiguous() if "emb" not in name else each for name, each in weights().items()}
+    assert verdict("diff", a, saved(ported)) == "identical"
+    ported["net.ltsrif.weight"] *= 1.001
+    assert first("diff", a, saved(ported))["where"] == "first.weight"
+
+    parts = {f"attention.{name}.weight": torch.randn(8, 8) for name in "qkv"}
+    fused = torch.cat(list(parts.values()))
+    assert verdict("diff", saved(parts), saved({"attention.qkv.weight": fused})) == "identical"
+    assert verdict("diff", saved(parts), saved({"attention.qkv.weight": fused.t().contiguous()})) == "identical"
+    assert verdict("diff", saved(parts), saved({"attention.qkv.weight": fused + 0.01})) == "diverged"
+
+    x, y = torch.randn(3, 4), torch.randn(3, 4)
+    pair = saved({"x.w": x, "y.w": y}), saved({"x.w": y, "y.w": x})
+    assert verdict("diff", *pair) == "diverged"
+    assert verdict("diff", *pair, "--map", written(tmp_path / "map", "x = y\ny = x")) == "identical"
+
+
+def test_missing_tied_and_unreadable_tensors(saved):
+    state = weights()
+    a = saved(state)
+    assert verdict("diff", a, saved(state | {"out.weight": state["embedding.weight"]}, torch.save)) == "identical"
+    assert first("diff", a, saved(state | {"head.weight": torch.randn(6, 40)}))["cause"] == "model.structure"
+    assert verdict("diff", a, saved(state | {"s": torch.eye(3).to_sparse()}, torch.save)) == "inconclusive"
+    assert verdict("diff", a, saved({"other": torch.randn(99, 99)})) == "inconclusive"
+    del state["square.bias"]
+    finding = first("diff", a, saved(state))
+    assert (finding["cause"], finding["where"], finding["run"]) == ("model.structure", "square.bias", "a")
+
+
+def test_a_mask_may_hold_inf(saved):
+    assert verdict("check", saved(weights() | {"causal": torch.full((4, 4), -torch.inf).triu(1)})) == "healthy"
+    assert verdict("check", saved(weights() | {"w": torch.tensor([1, torch.inf])})) == "unhealthy"
+
+
+SHARDS = """
+import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+rank = int(sys.argv[1])
+dist.init_process_group("gloo", init_method="file://" + sys.argv[2], rank=rank, world_size=2)
+mesh = init_device_mesh("cpu", (2,))
+dcp.save({k: distribute_tensor(v, mesh, [Shard(v.dim() - 1)]) for k, v in torch.load("whole").items()}, checkpoint_id="dcp")
+dist.destroy_process_group()
+"""
+
+
+def test_a_distributed_checkpoint_of_two_ranks(tmp_path):
+    torch.save(weights(), tmp_path / "whole")
+    ranks = [subprocess.Popen([sys.executable, "-c", SHARDS, rank, tmp_path / "store"], cwd=tmp_path) for rank in "01"]
+    assert [rank.wait() for rank in ranks] == [0, 0]
+    assert verdict("diff", tmp_path / "whole", tmp_path / "dcp") == "identical"
+    (tmp_path / "dcp" / "__1_0.distcp").unlink()
+    assert "__1_0.distcp" in refusal("check", tmp_path / "dcp")
+
+
+PADDLE = """
+import numpy as np, paddle
+from paddle import nn
+net = nn.Sequential(("embedding", nn.Embedding(50, 24)), ("first", nn.Linear(24, 40)), ("norm", nn.LayerNorm(40)),
+                    ("square", nn.Linear(40, 40)), ("head", nn.Linear(40, 5)))
+state = {k: v if "emb" in k else v.T for k, v in np.load("a.npz").items()}
+net.set_state_dict(state)
+paddle.save(net.state_dict(), "same")
+paddle.save(net.state_dict(), "protocol 2", protocol=2)
+paddle.save({"model": net.state_dict(), "epoch": 1}, "nested")
+paddle.save({k: v.astype("bfloat16") for k, v in net.state_dict().items()}, "bfloat16")
+net.square.weight.set_value(state["square.weight"].T)
+paddle.save(net.state_dict(), "forgot")
+"""
+
+
+def test_paddles_own_files(tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays(weights()))
+    subprocess.run([sys.executable, "-c", PADDLE], cwd=tmp_path, check=True)
+    verdicts = [verdict("diff", tmp_path / "a.npz", tmp_path / name) for name in ("same", "protocol 2", "nested", "bfloat16")]
+    assert verdicts == 3 * ["identical"] + ["rounding"]
+    finding = first("diff", tmp_path / "a.npz", tmp_path / "forgot")
+    assert (finding["where"], finding["evidence"]["kind"]) == ("square.weight", "transposed")
+
+
+MINDSPORE = """
+import numpy as np, mindspore as ms
+from mindspore.train import serialization
+keys = {"norm.weight": "norm.gamma", "norm.bias": "norm.beta", "embedding.weight": "embedding.embedding_table"}
+def state(dtype=ms.float32):
+    return [{"name": keys.get(k, k), "data": ms.Tensor(v).astype(dtype)} for k, v in np.load("a.npz").items()]
+ms.save_checkpoint(state(), "same.ckpt", append_dict={"epoch_num": 3, "note": "text"}, crc_check=True)
+ms.save_checkpoint(state(ms.bfloat16), "bfloat16.ckpt")
+ms.save_checkpoint(state(), "secret.ckpt", enc_key=b"0123456789ABCDEF")
+serialization.SLICE_SIZE = 1
+ms.save_checkpoint(state(), "sliced.ckpt")
+"""
+
+
+def test_mindspores_own_files(tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays(weights()))
+    subprocess.run([python_for("mindspore"), "-c", MINDSPORE], cwd=tmp_path, check=True)
+    verdicts = [verdict("diff", tmp_path / "a.npz", tmp_path / f"{name}.ckpt") for name in ("same", "sliced", "bfloat16")]
+    assert verdicts == ["identical", "identical", "rounding"]
+    assert "encrypted MindSpore" in refusal("check", tmp_path / "secret.ckpt")
+    assert "cut off" in refusal("check", written(tmp_path / "cut", (tmp_path / "same.ckpt").read_bytes()[:5000]))
+
+
+def test_a_pickle_is_never_run(tmp_path, saved):
+    class Command:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    assert verdict("diff", saved(weights()), saved(weights() | {"x": Command()}, torch.save)) == "identical"
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["safetensors", "torch", "old torch", "npz", "pickle 5"])
+def test_a_cut_file_is_refused(saved, name):
+    path = saved(weights(), WRITERS[name])
+    assert "cut off" in refusal("check", written(path, path.read_bytes()[:-300]))
+
+
+def test_files_past_the_limits_are_refused(tmp_path, saved):
+    def refused(content):
+        return refusal("check", written(tmp_path / "bad", content))
+
+    bomb = io.BytesIO()
+    np.savez_compressed(bomb, w=np.zeros(2**27, np.uint8))
+    assert "200 times" in refused(bomb.getvalue())
+    assert "200 times" in refusal("check", saved({"w": torch.zeros(1).expand(2**38)}, torch.save))
+    assert "nested deeper" in refused(b"\x80\x02" + b"]" * 9999 + b"a" * 9998 + b".")
+    laughs = [np.zeros(1)]
+    for _ in range(40):
+        laughs = [laughs, laughs]
+    assert "unfolds" in refused(pickle.dumps(laughs))
+    assert "nested deeper" in refused((9999).to_bytes(8, "little") + b'{"a":' + b"[" * 9994)
+    plain = io.BytesIO()
+    with zipfile.ZipFile(plain, "w") as archive:
+        archive.writestr("a.npy", b"")
+        archive.filelist[0].flag_bits |= 1
+    assert "encrypted" in refused(plain.getvalue())
+    assert "not in its folder" in refused(json.dumps({"weight_map": {"w": "../x"}}))
+
+
+def test_folders_that_lack_a_shard_or_hold_two_checkpoints(tmp_path, saved):
+    folder = saved(weights(), sharded)
+    (folder / "model.safetensors.index.json").unlink()
+    assert verdict("check", folder) == "healthy"
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    assert "1 of its 2 shards" in refusal("check", folder)
+    saved(weights()), saved(weights(1))
+    assert "ambiguous" in refusal("check", tmp_path)
+    assert "nothing to compare" in notes(report("diff", saved(weights()), written(tmp_path / "log", "step 1 loss 2")))

@@ -30,7 +30,7 @@ std::optional<double> shown_error(const Gap& gap) {
 }
 
 std::string role_with_slot(const char* role, std::string_view slot) {
-  return slot.empty() ? role : std::string(role).append(" ").append(slot);
+  return slot.empty() || slot == "input" ? role : std::string(role).append(" ").append(slot);
 }
 
 std::optional<Details::Values> values_if_any(const Fingerprint* tensor) {
@@ -50,8 +50,8 @@ class PairDetails {
       const size_t module = details_.module(call->a->name, call->a->class_name());
       add_slots(module, "input", Phase::forward, std::nullopt, call->inputs);
       add_slots(module, "output", Phase::forward, Layer::outputs, call->outputs);
-      add_slots(module, "gradient of output", Phase::backward, std::nullopt, call->output_gradients);
-      add_slots(module, "gradient of input", Phase::backward, Layer::gradients, call->input_gradients);
+      add_slots(module, "gradient of output", Phase::backward, std::nullopt, unscaled(call->output_gradients, pass));
+      add_slots(module, "gradient of input", Phase::backward, Layer::gradients, unscaled(call->input_gradients, pass));
     }
     for (const DataPair& data : pass.data)
       add_slots(details_.module(""), data.a->kind == Kind::target ? "target" : "batch", Phase::data, std::nullopt,
@@ -65,12 +65,28 @@ class PairDetails {
     add(tensor, role, Phase::setup, Layer::weights, pair.weight, &a.weight(), &b.weight());
     if (pair.gradient || a.gradient() != nullptr || b.gradient() != nullptr) {
       add(tensor, "gradient", Phase::backward, Layer::gradients,
-          pair.gradient ? inquiry_.gradient_gap(pair, 1) : Gap{.fit = Gap::Fit::shape}, a.gradient(), b.gradient());
+          pair.gradient ? inquiry_.gradient_gap(pair, inquiry_.loss_factor) : Gap{.fit = Gap::Fit::shape}, a.gradient(),
+          b.gradient());
     }
     if (pair.updated) add(tensor, "after the update", Phase::update, std::nullopt, *pair.updated, a.updated, b.updated);
   }
 
  private:
+  // Without a factor on the loss that the rules found harmless, which would put every gradient over the floor.
+  std::vector<TensorPair> unscaled(std::vector<TensorPair> gradients, const PassPair& pass) const {
+    const auto own = inquiry_.pass_factors.find(&pass);
+    const double factor = own != inquiry_.pass_factors.end() ? own->second : inquiry_.loss_factor;
+    for (TensorPair& pair : gradients) {
+      if (factor == 1 || !pair.gap.measured()) continue;
+      pair.b.factor /= factor;
+      const Gap gap = measure(pair.a, pair.b, pass.order);
+      const double noise = pair.gap.noise;
+      pair.gap = pair.gap.fit == Gap::Fit::norms ? by_norms(gap) : gap;
+      pair.gap.noise = noise;
+    }
+    return gradients;
+  }
+
   void add_slots(size_t module, const char* role, Phase phase, std::optional<Layer> layer,
                  const std::vector<TensorPair>& pairs) {
     for (const TensorPair& pair : pairs) {

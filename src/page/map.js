@@ -31,17 +31,18 @@ function blocksOf(columns, most) {
       if (blocks.at(-1)?.name === name) blocks.at(-1).end = i + 1;
       else blocks.push({ name, first: i, end: i + 1 });
     });
-    if (blocks.length > most && best.length > 3) break;
+    if (blocks.length > most && best.length && best.every(({ first, end }) => end - first <= columns.length / 2)) break;
     best = blocks;
   }
-  return best;
+  // A container finishes after its children, and would be named a second time.
+  return best.filter(({ name }, i) => !best[i - 1]?.name.startsWith(name + "."));
 }
 
 function drawMap(canvas, columns) {
   const palette = Object.fromEntries(["card", "calm", "cool", "warm", "loud", "a", "dim", "line", "text"].map((name) => [name, colour(name)]));
   const rows = data.errors;
   const width = canvas.clientWidth;
-  const left = data.hasSteps ? 64 : 4;
+  const left = 64;  // as the chart under it has
   const cell = { w: (width - left - 8) / columns.length, h: Math.max(5, Math.min(26, Math.floor(260 / rows.length))) };
   const bottom = cell.h * rows.length;
   canvas.style.height = bottom + 24 + "px";
@@ -60,8 +61,10 @@ function drawMap(canvas, columns) {
       const [x, y] = [left + c * cell.w, r * cell.h];
       context.fillStyle = shade(error, floor, palette);
       context.fillRect(Math.floor(x), y, Math.max(1, Math.floor(x + cell.w) - Math.floor(x) - gap), cell.h - gap);
-      context.fillStyle = error === 0 ? palette.line : palette.card;
-      if (gap && (error === 0 || isOver(error, floor))) context.fillRect(x + cell.w / 2 - 2, y + cell.h / 2 - (error ? 2 : 1), 3, error ? 3 : 1);
+      context.strokeStyle = palette.line;
+      if (gap && error === 0) context.strokeRect(Math.floor(x) + 0.5, y + 0.5, Math.floor(x + cell.w) - Math.floor(x) - 2, cell.h - 2);
+      context.fillStyle = palette.card;
+      if (gap && isOver(error, floor)) context.fillRect(Math.round(x + cell.w / 2 - 2), Math.round(y + cell.h / 2 - 2), 3, 3);
     }
     context.fillStyle = r === map.row ? palette.text : palette.dim;
     context.textAlign = "right";
@@ -69,17 +72,19 @@ function drawMap(canvas, columns) {
   });
   context.textAlign = "left";
   context.fillStyle = palette.dim;
-  let free = 0;
-  for (const { name, first } of blocksOf(columns, width / 70)) {
+  const taken = [];
+  const chosen = columns.indexOf(map.module);
+  const claim = ({ first, end }) => (first <= chosen && chosen < end ? columns.length : end - first);
+  for (const { name, first } of blocksOf(columns, width / 70).sort((x, y) => claim(y) - claim(x))) {
     const x = left + first * cell.w;
-    if (x < free || x + context.measureText(name).width + 4 > width) continue;
+    const end = x + context.measureText(name).width + 20;
+    if (end > width + 16 || taken.some(([from, to]) => from < end && x < to)) continue;
     context.fillRect(Math.floor(x), bottom + 2, 1, 16);
     context.fillText(name, x + 4, bottom + 12);
-    free = x + context.measureText(name).width + 12;
+    taken.push([x, end]);
   }
   context.strokeStyle = palette.text;
   context.lineWidth = 1.5;
-  const chosen = columns.indexOf(map.module);
   if (chosen >= 0) context.strokeRect(left + chosen * cell.w - 1, map.row * cell.h + 0.5, cell.w + 1, cell.h - 1);
   return (event) => [Math.floor(event.offsetY / cell.h), columns[Math.floor((event.offsetX - left) / cell.w)]];
 }
@@ -101,8 +106,10 @@ function addMap() {
   const buttons = layers.map((layer) => make("button", { onclick: choose(layer) }, LAYERS[layer]));
   const canvas = make("canvas", { role: "img", "aria-label": "relative error by module and step" });
   const [reading, scale, title, area] = [make("span", { class: "reading" }), make("div", { class: "scale" }), make("h4"), make("div", { class: "plot" })];
-  section("map", "Error map", "the floor is what rounding explains; it rises as the weights drift apart", buttons).append(
-    make("div", { class: "panel" }, make("h4", {}, "Modules, in the order they run", reading), canvas, scale),
+  const hint = "the floor is what rounding explains" + (data.hasSteps ? "; it rises as the weights drift apart" : "");
+  const order = data.hasSteps ? "Modules, in the order they run" : "Modules, in the order they are stored";
+  section("map", "Error map", hint, layers.length > 1 ? buttons : []).append(
+    make("div", { class: "panel" }, make("h4", {}, order, reading), canvas, scale),
     make("div", { class: "panel" }, title, area),
   );
   let columns, cellAt, profile;
@@ -121,11 +128,14 @@ function addMap() {
     const floor = floorAt(map.row, map.layer);
     // Decades, with the same bits at the foot of the axis.
     const decades = (error) => (error === null ? null : Math.min(1, Math.max(-10, Math.log10(error))));
-    const file = columns.map((module, c) => [c + 0.5, decades(errorAt(map.row, map.layer, module)), floor > 0 ? decades(floor) : null]);
+    const level = (module) => [decades(errorAt(map.row, map.layer, module)), floor > 0 ? decades(floor) : null];
+    const file = columns.flatMap((module, c) => [[c, ...level(module)], [c + 0.999, ...level(module)]]);
     const when = data.hasSteps ? " in " + stepsText(data.errors[map.row]) : "";
     title.replaceChildren(`Relative error of the ${LAYERS[map.layer]}${when}`, make("span", { class: "reading" }, floor > 0 ? `dotted: the floor, ${digits(floor, 2)}` : ""));
     profile ??= plot(area, file, ["gap", "dim"], digits, {
-      valueRange: [-10, 1],
+      valueRange: [-11.5, 1.2],
+      strokeWidth: 1.75,
+      yRangePad: 0,
       xRangePad: 0,
       drawPoints: false,
       interactionModel: {},

@@ -3,6 +3,7 @@ const root = { name: "", label: "(root)", children: new Map(), parent: null, isO
 const nodes = new Map([["", root]]);
 const MOST_ROWS = 1500;
 let chosenNode = root;
+let chosenTensor;
 
 function nodeFor(name) {
   if (!nodes.has(name)) {
@@ -23,7 +24,8 @@ const isLost = (tensor) => tensor.runs.some((values) => values && values[6] > 0)
 
 function measureNodes(node) {
   node.worst = node.module !== undefined && data.errors.length ? errorAt(map.row, map.layer, node.module) : null;
-  node.hasNan = (node.tensors ?? []).some(isLost);
+  // A NaN soon reaches every module, so only those of the chosen tensor's moment show where it began.
+  node.hasNan = (node.tensors ?? []).some((each) => isLost(each) && each.step === chosenTensor?.step && each.phase === chosenTensor.phase);
   for (const child of node.children.values()) {
     measureNodes(child);
     if (child.worst !== null) node.worst = Math.max(node.worst ?? 0, child.worst);
@@ -75,7 +77,8 @@ function tensorPanel(tensor) {
     const cells = runs.map((values) => (values ? read(values) : "\u2013"));
     return [name, ...cells.map((cell, run) => make("span", run && cell !== cells[0] ? { style: "font-weight: 700" } : {}, cell))];
   };
-  const facts = [data.hasSteps && `step ${tensor.step}`, tensor.error !== null && (tensor.error ? "relative error " : "") + errorText(tensor.error)];
+  const gap = tensor.error !== null && (tensor.error && Number.isFinite(tensor.error) ? "relative error " : "") + errorText(tensor.error);
+  const facts = [data.hasSteps && `step ${tensor.step}`, runs.includes(null) ? `only in ${runs[0] ? "a" : "b"}` : gap];
   const probes = (runs.find(Boolean)?.[8] ?? []).map((probe, i) => row(i ? "" : "some values", (values) => digits(values[8][i] ?? null, 7)));
   return make(
     "div",
@@ -108,6 +111,7 @@ function showNode(node, tensor) {
   const step = data.errors[map.row]?.first;
   const isOfLayer = (each) => [each.role.startsWith("output"), each.phase === "backward", each.phase === "setup"][map.layer];
   tensor ??= worstOf(preferring(preferring(own, (each) => each.step === step), isOfLayer));
+  chosenTensor = tensor ?? chosenTensor;
   const line = (each) => {
     const cells = [tensorTitle(each), data.hasSteps ? String(each.step) : "", `[${each.runs.find(Boolean)[1].join(", ")}]`, isLost(each) ? "NaN" : each.error === null ? "" : errorText(each.error)];
     const choose = () => showNode(node, each);
@@ -117,6 +121,8 @@ function showNode(node, tensor) {
   const list = table(["its tensors", data.hasSteps ? "step" : "", "shape", data.runs > 1 ? "error" : ""], own.slice(0, 200).map(line));
   const parts = tensor ? [tensorPanel(tensor), make("div", { class: "scroll" }, list)] : [make("p", { class: "dim" }, `${node.name || node.label} has no tensors of its own here.`)];
   document.getElementById("inspector").replaceChildren(...parts);
+  const listed = list.querySelector(".chosen");
+  if (listed) list.parentElement.scrollTop = listed.offsetTop - list.parentElement.clientHeight / 2;
   drawTree();
   map.draw();
 }
@@ -151,7 +157,8 @@ function showFinding(finding, tensor, reveal) {
 function addModules() {
   if (!tensors.length) return;
   const search = make("input", { id: "search", type: "search", placeholder: "Search by name or class", "aria-label": "Search the modules", oninput: drawTree });
-  const hint = data.errors.length ? "each with the worst error in it; \u25B2 is over the floor" : "";
+  const nans = data.hasSteps && tensors.some(isLost) ? "NaN is marked in the step and phase of the chosen tensor" : "";
+  const hint = data.errors.length ? "each with the worst error in it; \u25B2 is over the floor" : nans;
   const tree = make("div", { class: "panel" }, search, make("div", { id: "tree", role: "tree" }));
   section("modules", "Modules", hint).append(make("div", { class: "modules" }, tree, make("div", { class: "panel", id: "inspector", "aria-live": "polite" })));
   const first = data.findings.find((finding) => !finding.isNote && tensorOf(finding));

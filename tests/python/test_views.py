@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import random
 import shutil
 import subprocess
 import time
@@ -16,7 +17,9 @@ from torch import nn
 
 from logs.forms import curve, plain, written
 from logs.reports import TRAINDIFF, refusal, report
-from runs import Net, batches, command, recorded
+from runs import Net, batches, command, recorded, train
+from traindiff._core import Kind, Role, take_fingerprint
+from traindiff._session import sessions
 
 pytestmark = pytest.mark.xdist_group("browser")
 HOSTILE = '</script><img src=x onerror="document.title=1"><!-- **b** [x](http://a) @me `|'
@@ -80,6 +83,29 @@ def test_clicking_a_finding_shows_its_tensor_among_a_thousand_modules(tmp_path, 
 
     page.click("#map canvas", position={"x": 64.5, "y": 5})
     assert page.inner_text("#tensor h4").startswith("first")
+    page.click("#map button:has-text('gradients')")
+    assert "Relative error of the gradients in step 0" in page.inner_text("#map")
+
+
+def train_long(model, data):
+    """Real steps, and then brief ones that go straight to the recorder, since training them would take minutes."""
+    train(model, data)
+    recorder, noise = sessions[-1].recorder, random.Random(str(model))
+    losses = [take_fingerprint(torch.tensor(noise.random()).__dlpack__(), "float32", Role.probes) for _ in range(999)]
+    for _ in range(100_000 - len(data)):
+        recorder.next_step()
+        recorder.add(Kind.loss, "", "0", 0, 0, None, noise.choice(losses))
+        recorder.add(Kind.total, "gradient", "", 0, 0, {"@norm": noise.random()}, None)
+        recorder.add(Kind.optimizer, "0", "0", 0, 0, {"lr": noise.random()}, None)
+        recorder.add(Kind.vitals, "", "", 0, 0, {"@host": noise.randrange(2**30)}, None)
+        recorder.note_update()
+
+
+def test_a_thousand_modules_and_100_000_steps_are_under_10_mb(tmp_path, page_of):
+    runs = [recorded(tmp_path / x, lambda x=x: wide(x), batches(20), train_long) for x in ("none", "tanh")]
+    page = page_of("diff", *runs)
+    assert page.evaluate("[data.curves.loss.count, charts.length]") == [100_000, 5]
+    assert page.evaluate("[data.modules.length > 1000, data.errors.length]") == [True, 20]
 
 
 def test_a_long_log_keeps_its_one_spike_and_zooms_to_it(tmp_path, page_of):
@@ -110,6 +136,31 @@ def test_check_shows_the_tensor_that_is_not_finite(tmp_path, page_of):
     page = page_of("check", recorded(tmp_path / "run", lambda: Net(Root)))
     page.click("article.finding")
     assert page.inner_text("#tensor").split()[:2] == ["act", "output"]
+    marked = [row.split()[0] for row in page.locator(".node:has-text('NaN') .mono").all_inner_texts()]
+    assert marked == ["(root)", "act", "second", "head"]
+
+
+def test_a_blow_up_leaves_the_curve_readable_and_the_log_scale_shows_it(tmp_path, page_of):
+    page = page_of("check", written(tmp_path / "a", plain([*curve(), (61, 1e9)])))
+    assert (page.evaluate("charts[0].yAxisRange()[1]") < 20, "cut off" in page.inner_text("#curves")) == (True, True)
+    page.click("text=log scale")
+    assert (page.evaluate("charts[0].yAxisRange()[1]") >= 1e9, "cut off" in page.inner_text("#curves")) == (True, False)
+
+
+def test_a_factor_that_is_taken_out_again_is_not_over_the_floor(tmp_path, page_of):
+    def scaled(model, data):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for inputs, labels in data:
+            optimizer.zero_grad()
+            (4 * nn.functional.cross_entropy(model(inputs), labels)).backward()
+            for parameter in model.parameters():
+                parameter.grad /= 4
+            optimizer.step()
+
+    page = page_of("diff", recorded(tmp_path / "a"), recorded(tmp_path / "b", run=scaled))
+    page.click("#map button:has-text('gradients')")
+    assert page.inner_text("#verdict") in ("identical", "rounding")
+    assert "\u25b2" not in page.inner_text("#tree")
 
 
 @pytest.fixture
@@ -168,7 +219,8 @@ def test_progress_is_shown_only_on_a_terminal(on_terminal):
 
 
 COMPLETIONS = {
-    "bash": 'source <("$0" completion bash); COMP_WORDS=(traindiff diff --ma); COMP_CWORD=2; _traindiff; echo ${COMPREPLY[@]}',
+    "bash": 'source <("$0" completion bash); COMP_WORDS=(traindiff diff --ma); COMP_CWORD=2; '
+    "_traindiff; echo ${COMPREPLY[@]}",
     "zsh": 'compdef() { }; compadd() { print -l -- ${(M)@:#$PREFIX*} }; source <("$0" completion zsh); '
     "words=(traindiff diff --ma) CURRENT=3 PREFIX=--ma _traindiff",
     "fish": "$argv[1] completion fish | source; complete -C 'traindiff diff --ma' | cut -f 1",

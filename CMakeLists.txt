@@ -57,8 +57,8 @@ function(traindiff_layer name)
 endfunction()
 
 enable_testing()
-traindiff_layer(fingerprint hwy::hwy)
-set_target_properties(traindiff_fingerprint PROPERTIES UNITY_BUILD OFF)
+traindiff_layer(fingerprint hwy::hwy ${CMAKE_DL_LIBS})
+set_source_files_properties(src/fingerprint/kernel.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 traindiff_layer(random traindiff_fingerprint traindiff::random123 traindiff::xxhash)
 # The streams say themselves where a multiply and an add are fused.
 target_compile_options(traindiff_random PRIVATE -ffp-contract=off)

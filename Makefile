@@ -17,7 +17,7 @@ PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev lib
 TEST_PACKAGES := fish zsh $(if $(shell grep -sx ID=debian /etc/os-release),chromium fonts-dejavu-core)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h')
+CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h' -o -name '*.cu')
 # What `pip install` compiles or copies. Folders are listed so that a removed file counts as a change.
 INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt docs/causes.md \
   $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py python/demos/libraries/*)
@@ -30,7 +30,7 @@ SITE := 'import sysconfig; print(sysconfig.get_path("purelib"))'
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup setup-venv packages build demo test test-mindspore test-gpu lint format bench zoo
+.PHONY: setup setup-venv packages build demo test test-mindspore test-gpu lint format bench bench-gpu zoo
 
 # System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
 setup-venv:
@@ -77,9 +77,14 @@ format: setup-venv
 bench: build
 	python bench/kernel.py
 	python bench/step.py
+	python bench/files.py
+
+bench-gpu: setup-venv
+	python bench/gpu.py
 
 zoo: setup-venv
 	python zoo/score.py --same-bits
+	python zoo/curves.py --first-seed 10
 
 # Without apt, CMake fetches the libraries that it does not find.
 packages:

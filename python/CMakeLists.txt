@@ -18,3 +18,4 @@ target_link_options(_core PRIVATE LINKER:--version-script=${exports})
 set_property(TARGET _core APPEND PROPERTY LINK_DEPENDS ${exports})
 
 install(TARGETS _core LIBRARY DESTINATION traindiff COMPONENT traindiff)
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)

@@ -124,7 +124,9 @@ def logs_of(folder: Path, name: str, seed: int, variant: str) -> list[Path]:
 
 def verdicts(folder: Path, name: str, seed: int) -> Iterator[tuple[str, str, int | None]]:
     def diff(*arguments: object) -> tuple[str, int | None]:
-        report = json.loads(subprocess.run([TRAINDIFF, "diff", "--json", *map(str, arguments)], capture_output=True).stdout)
+        report = json.loads(
+            subprocess.run([TRAINDIFF, "diff", "--json", *map(str, arguments)], capture_output=True).stdout
+        )
         return report["verdict"], report["findings"][0]["step"] if report["findings"] else None
 
     logs = {variant: logs_of(folder, name, seed, variant) for variant in ("", *HARMLESS, *FAULTS, *SEEDS)}

@@ -6,6 +6,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -17,6 +18,7 @@
 #include <string>
 
 #include "fingerprint/algebra.h"
+#include "fingerprint/cuda/queue.h"
 #include "fingerprint/keys.h"
 #include "fingerprint/layout.h"
 #include "fingerprint/probes.h"
@@ -167,6 +169,39 @@ void bind_keys(nb::module_& module) {
   });
 }
 
+void bind_cuda(nb::module_& module) {
+  nb::class_<cuda::Queue>(module, "CudaQueue")
+      .def("__init__",
+           [](cuda::Queue* self, int ordinal, const std::string& image) {
+             cuda::Queue queue(cuda::open_gpu(ordinal, image));
+             queue.check();
+             new (self) cuda::Queue(std::move(queue));
+           })
+      .def(
+          "add",
+          [](cuda::Queue& self, uintptr_t address, std::string_view dtype, Shape shape, Shape strides, Role role,
+             int64_t batch_size, std::optional<Shape> global_shape, std::optional<Shape> offset,
+             cuda::StreamHandle stream) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr)
+            const TensorView view{reinterpret_cast<const void*>(address),
+                                  parse_dtype(dtype),
+                                  std::move(shape),
+                                  std::move(strides),
+                                  std::move(global_shape).value_or(Shape()),
+                                  std::move(offset).value_or(Shape())};
+            return self.add(view, role, batch_size, stream);
+          },
+          "address"_a, "dtype"_a, "shape"_a, "strides"_a, "role"_a, "batch_size"_a, "global_shape"_a.none(),
+          "offset"_a.none(), "stream"_a)
+      .def("launch", &cuda::Queue::launch)
+      .def("settle", [](cuda::Queue& self) {
+        self.settle([](const auto& wait) {
+          const nb::gil_scoped_release unlocked;
+          wait();
+        });
+      });
+}
+
 void bind_values(nb::module_& module) {
   nb::enum_<Role>(module, "Role")
       .value("parameter", Role::parameter)
@@ -211,6 +246,7 @@ void bind_values(nb::module_& module) {
 void bind_fingerprint(nb::module_& module) {
   bind_values(module);
   bind_keys(module);
+  bind_cuda(module);
   module.def("is_known_dtype", [](std::string_view name) { return dtype_from_name(name).has_value(); });
   module.def("take_fingerprint", &take, "tensor"_a.noconvert(), "dtype"_a, "role"_a, "batch_size"_a = 0,
              "global_shape"_a = nb::none(), "offset"_a = nb::none(), "sparse_rows"_a.noconvert() = nb::none());

@@ -67,6 +67,23 @@ class Assembly:
     def add(self, first_sample: int, reals: Sequence[float], integers: Sequence[int], /) -> None: ...
     def finish(self, probe_bits: Sequence[int], /) -> None: ...
 
+class CudaQueue:
+    def __init__(self, ordinal: int, image: str, /) -> None: ...
+    def add(
+        self,
+        address: int,
+        dtype: str,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        role: Role,
+        batch_size: int,
+        global_shape: Sequence[int] | None,
+        offset: Sequence[int] | None,
+        stream: int,
+    ) -> Fingerprint | None: ...
+    def launch(self) -> None: ...
+    def settle(self) -> None: ...
+
 def take_fingerprint(
     tensor: object,
     dtype: str,

@@ -83,6 +83,9 @@ class Observer(Protocol):
     def conclude(self) -> None:
         """Record what only the end of the run can show."""
 
+    def record_last_loss(self) -> None:
+        """A script that checks its loss ends before the backward pass that would have shown it."""
+
     def end_step(self) -> None: ...
 
     def footprint(self) -> Attributes:
@@ -224,8 +227,11 @@ class Session:
         if not self.open:
             return
         try:
-            for observer in self.observers.values() if reason is Reason.finished else ():
-                observer.conclude()
+            for observer in self.observers.values():
+                if reason in (Reason.finished, Reason.exception):
+                    observer.record_last_loss()
+                if reason is Reason.finished:
+                    observer.conclude()
             if self.recorder.has_step:
                 self._end_step()
             self._settle()

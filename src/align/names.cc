@@ -1,6 +1,7 @@
 #include "align/names.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <set>
 #include <unordered_map>
@@ -106,6 +107,7 @@ class Matcher {
 
   void by_content() {
     take_if([](const Parameter& x, const Parameter& y) { return x.name == y.name && same_content(x, y, false); });
+    by_nearest_vector();
     take_if([&](const Parameter& x, const Parameter& y) {
       return same_content(x, y, false) || (same_content(x, y, true) && is_transposed(x, y));
     });
@@ -163,6 +165,24 @@ class Matcher {
   }
 
  private:
+  // The weights of norms are all close to 1, and so to each other.
+  void by_nearest_vector() {
+    for (const Parameter*& x : a_) {
+      if (x->weight().shape.size() != 1 || x->weight().pieces != 1) continue;
+      std::pair<double, const Parameter**> nearest(INFINITY, nullptr);
+      for (const Parameter*& y : b_) {
+        if (y == nullptr || y->weight().shape != x->weight().shape || y->weight().pieces != 1 ||
+            !same_content(*x, *y, false))
+          continue;
+        if (const double error = measure(x->weight(), y->weight(), false).error; error < nearest.first)
+          nearest = {error, &y};
+        if (nearest.first == 0) break;
+      }
+      if (nearest.second != nullptr) join(x, *nearest.second);
+    }
+    tidy();
+  }
+
   // A layer that keeps its matrix the other way round is of another class. In one class, a transpose is a fault.
   bool is_transposed(const Parameter& x, const Parameter& y) const {
     const Call* call_a = host(calls_a_, x.name);

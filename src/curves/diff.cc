@@ -213,15 +213,16 @@ class LogComparison {
       doubt(report_, reason("The losses are not finite, or are printed with too few digits to compare.",
                             fmt::format("print more digits, or {}.", how_to_record(std::nullopt))));
     } else if (blurred < pairs_.size()) {
-      Finding note = reason(
-          options_.noise.empty()
-              ? fmt::format("From this step on the curves drift apart, by up to {:.2g}% of the loss. {}",
-                            100 * parting.judged.largest_gap,
-                            parting.doubtful_from ? "Amplified rounding can do that, and so can a fault."
-                                                  : "It comes slowly, takes either sign and leaves their levels alike, "
-                                                    "as amplified rounding does. A small fault would look the same.")
-              : "From this step on the other seeds' logs have no values, so nothing was judged.",
-          fmt::format("give logs of a with other seeds to --noise, or {}.", how_to_record(std::nullopt)));
+      Finding note =
+          reason(options_.noise.empty()
+                     ? fmt::format("From this step on the curves drift apart, by up to {:.1f}% of the loss. {}",
+                                   100 * parting.judged.largest_gap,
+                                   parting.doubtful_from || blurred == 0
+                                       ? "Amplified rounding can do that, and so can a fault."
+                                       : "It comes slowly and leaves their levels alike, "
+                                         "as amplified rounding does. A small fault would look the same.")
+                     : "From this step on the other seeds' logs have no values, so nothing was judged.",
+                 fmt::format("give logs of a with other seeds to --noise, or {}.", how_to_record(std::nullopt)));
       note.step = pairs_[blurred].step;
       note.phase = Phase::loss;
       describe_convergence(a_, b_, note);

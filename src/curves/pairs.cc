@@ -200,6 +200,43 @@ std::string number_like(Log& counted, const Log& other) {
                      interval > 1 ? fmt::format(", and the next for every {}th", interval) : "");
 }
 
+// One log's "steps" may be samples or tokens. That is believed only if the values bear it out.
+bool fits_entry_by_entry(const Log& a, const Log& b) {
+  if (interval_of(a.loss) == interval_of(b.loss) || std::min(a.loss.size(), b.loss.size()) < kFewestTrialPairs)
+    return false;
+  Series trial{.precision = b.loss.precision};
+  for (size_t i = 0; i < std::min({kTrialPairs, a.loss.size(), b.loss.size()}); ++i)
+    trial.add(a.loss.steps[i], b.loss.values[i]);
+  return misfit(pair_series(a.loss, trial)) <
+         std::min(1e-3, kFarBetter / 4 * misfit(pair_series(a.loss, b.loss, 0, kTrialPairs)));
+}
+
+// Gives `log` the other's steps.
+std::string number_by_entries(Log& log, const Log& other) {
+  const std::vector<int64_t> own = log.loss.steps;
+  const std::vector<int64_t>& steps = other.loss.steps;
+  const int64_t interval = interval_of(other.loss);
+  renumber(log, [&](int64_t step) {
+    const int64_t entry = std::ranges::lower_bound(own, step) - own.begin();
+    const int64_t beyond = std::max<int64_t>(0, entry + 1 - std::ssize(steps));
+    return steps[entry - beyond] + beyond * interval;
+  });
+  log.numbering = Numbering::own;
+  return fmt::format(
+      "{} seems to count something else, such as samples, so its entries were paired with those of {} in turn.",
+      log.name, other.name);
+}
+
+// A script may print the mean of what it calls backward on.
+bool average_micro_batches(Log& recording, const Log& other) {
+  const auto count = static_cast<double>(recording.micro_batches);
+  const double ratio = recording.loss.values.front() / other.loss.values.front();
+  if (count < 2 || !recording.is_loss || !(std::abs(ratio / count - 1) < kFarBetter * (1 - 1 / count))) return false;
+  for (double& value : recording.loss.values) value /= count;
+  recording.micro_batches = 1;
+  return true;
+}
+
 std::vector<int64_t> shifts_to_try(const Log& a, const Log& b) {
   const int64_t first_a = a.loss.steps.front();
   const int64_t first_b = b.loss.steps.front();
@@ -253,11 +290,17 @@ Pairs pair_series(const Series& a, const Series& b, int64_t shift, size_t most) 
 
 Alignment align(Log& a, Log& b) {
   Alignment alignment;
+  if (a.is_recording != b.is_recording && (average_micro_batches(a, b) || average_micro_batches(b, a)))
+    alignment.remarks.emplace_back(
+        "The log has the mean of the micro-batches' losses, so the recording's were averaged too.");
   if (a.numbering == Numbering::per_epoch && b.numbering == Numbering::per_epoch) share_epoch_length(a, b);
   const bool both_counted = a.numbering == Numbering::counted && b.numbering == Numbering::counted;
   if (a.numbering == Numbering::counted || b.numbering == Numbering::counted) {
     const bool moves_a = both_counted ? a.loss.size() < b.loss.size() : a.numbering == Numbering::counted;
     alignment.remarks.push_back(moves_a ? number_like(a, b) : number_like(b, a));
+  } else if (fits_entry_by_entry(a, b)) {
+    alignment.remarks.push_back(interval_of(a.loss) > interval_of(b.loss) ? number_by_entries(a, b)
+                                                                          : number_by_entries(b, a));
   }
   std::vector<Reading> readings;
   for (const int64_t shift : shifts_to_try(a, b)) {
@@ -297,7 +340,8 @@ Alignment align(Log& a, Log& b) {
         "one.");
   if (best.takes_first_rank)
     alignment.remarks.emplace_back(
-        "One log has several ranks. Its first fits the other log better than their mean, and was compared.");
+        "One log has several ranks. Its first fits the other log better than their mean, and was compared in its "
+        "place.");
   return alignment;
 }
 

@@ -30,12 +30,16 @@ constexpr size_t kFewestBiasPairs = 8;
 constexpr double kSmallestBias = 2e-3;
 constexpr double kSmallestOffset = 7e-4;
 constexpr double kBiasGain = 8;
+// Rounding changes with the batch. So where the loss does, an offset or a factor this steady is none, however small.
+constexpr double kSteadyScatter = 0.05;
+constexpr double kChangeOfBatches = 3;
 
 // Once the runs have drifted apart, only their levels and their scatter can be compared.
 constexpr double kOtherLevel = 0.2;
 constexpr double kDoubtfulLevel = 0.07;
 constexpr double kStandardErrors = 5;
 constexpr double kOtherJitter = 2;
+constexpr double kOneSidedShare = 0.85;
 constexpr size_t kJitterPairs = 50;
 
 struct Moments {
@@ -53,6 +57,14 @@ Moments moments_of(std::span<const double> gaps) {
   return {moments.mean / count, std::sqrt(moments.rms / count)};
 }
 
+bool is_one_sided(std::span<const Pair> pairs) {
+  const auto count = static_cast<double>(pairs.size());
+  const auto higher =
+      static_cast<double>(std::ranges::count_if(pairs, [](const Pair& pair) { return pair.gap() > 0; }));
+  const auto lower = static_cast<double>(std::ranges::count_if(pairs, [](const Pair& pair) { return pair.gap() < 0; }));
+  return pairs.size() >= kJitterPairs && std::max(higher, lower) > kOneSidedShare * count;
+}
+
 class Drift {
  public:
   explicit Drift(const Pairs& pairs) : pairs_(pairs) {
@@ -68,18 +80,27 @@ class Drift {
     const auto earliest = [&](std::optional<size_t> at) {
       if (at) parting.at = std::min(*at, parting.at.value_or(*at));
     };
-    earliest(sudden(parting.judged));
+    earliest(sudden(parting.judged, gaps_.size()));
     earliest(biased(parting.judged.end));
+    earliest(steady(parting.judged.end));
     if (const auto rise = first_rise(kSteepGap); rise && rise->steps <= kSteepSteps && rise->from >= kFewestBiasPairs)
       earliest(rise->from);
+    if (parting.at < parting.judged.end && parting.at) {
+      parting.judged.resolution = 0;
+      sudden(parting.judged, *parting.at);
+    }
     if (parting.at || parting.judged.end == pairs_.size()) return parting;
     const size_t blurred = parting.judged.end;
     const double level = level_gap(blurred);
     const std::span<const Pair> rest = std::span(pairs_).subspan(blurred);
     const double jitter = rest.size() >= kJitterPairs ? jitter_ratio(rest) : 1;
-    if (level > kOtherLevel || std::max(jitter, 1 / jitter) > kOtherJitter) {
+    // Too few for a level, but all of them far apart.
+    const bool are_far =
+        rest.size() < kFewestBiasPairs && rest.size() > 2 &&
+        std::ranges::all_of(rest, [](const Pair& pair) { return std::abs(pair.gap()) > 2 * kOtherLevel; });
+    if (are_far || level > kOtherLevel || std::max(jitter, 1 / jitter) > kOtherJitter) {
       parting.at = blurred;
-    } else if (level > kDoubtfulLevel || first_rise(kUsefulGap)->steps <= kStepsOfSlowDrift) {
+    } else if (level > kDoubtfulLevel || is_one_sided(rest) || first_rise(kUsefulGap)->steps <= kStepsOfSlowDrift) {
       parting.doubtful_from = blurred;
     }
     return parting;
@@ -114,8 +135,8 @@ class Drift {
     return std::span(gaps_).first(end).last(std::min(count, end));
   }
 
-  std::optional<size_t> sudden(Judged& judged) const {
-    for (size_t i = 0; i < gaps_.size(); ++i) {
+  std::optional<size_t> sudden(Judged& judged, size_t end) const {
+    for (size_t i = 0; i < end; ++i) {
       const double slack = pairs_[i].slack / pairs_[i].scale;
       double allowed = kFirstGap * std::exp2(std::min(age(i) / kDoublingSteps, 20.0));
       const double least =
@@ -132,7 +153,7 @@ class Drift {
       if (std::abs(gaps_[i]) > kUsefulGap) return std::nullopt;
       judged.resolution = std::max(judged.resolution, allowed + slack);
     }
-    judged.end = gaps_.size();
+    judged.end = end;
     return std::nullopt;
   }
 
@@ -149,6 +170,32 @@ class Drift {
       if (std::abs(now.mean) <= std::max(is_offset ? kSmallestOffset : kSmallestBias, kBiasGain * drift)) continue;
       while (start + 1 < end && std::abs(gaps_[start]) < std::max(3 * drift, 1e-5)) ++start;
       return start;
+    }
+    return std::nullopt;
+  }
+
+  bool is_steady(std::span<const Pair> pairs) const {
+    const Pair& first = pairs.front();
+    const double offset = first.b - first.a;
+    if (std::abs(offset) < 4 * first.slack) return false;
+    double roughness = 0;
+    for (size_t i = 2; i < pairs.size(); ++i) roughness += std::abs(pairs[i].a - 2 * pairs[i - 1].a + pairs[i - 2].a);
+    const auto holds = [&](auto expected) {
+      return std::ranges::all_of(pairs, [&](const Pair& pair) {
+        return std::abs(pair.b - pair.a - expected(pair)) <=
+               kSteadyScatter * std::abs(offset) + pair.slack + first.slack;
+      });
+    };
+    return roughness > kChangeOfBatches * std::abs(offset) * static_cast<double>(pairs.size()) &&
+           (holds([&](const Pair&) { return offset; }) ||
+            holds([&](const Pair& pair) { return offset * pair.a / first.a; }));
+  }
+
+  std::optional<size_t> steady(size_t last_start) const {
+    for (size_t start = 0; start <= last_start && start + kBiasPairs <= gaps_.size(); ++start) {
+      const bool is_step =
+          std::abs(gaps_[start]) > std::max(kVisibleGap, start > 0 ? kBiasGain * std::abs(gaps_[start - 1]) : 0);
+      if (is_step && is_steady(std::span(pairs_).subspan(start, kBiasPairs))) return start;
     }
     return std::nullopt;
   }

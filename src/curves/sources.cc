@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 
 #include "curves/curves.h"
 #include "diagnose/endings.h"
@@ -26,6 +27,15 @@ constexpr auto kShownSeries = std::to_array<std::pair<Metric, logs::Series logs:
 
 void add_remarks(const logs::Log& log, Side run, Report& report) {
   for (const std::string& remark : log.remarks) report.notes.emplace_back(reason(remark, "")).run = run;
+  if (log.blank_until && !log.loss.empty()) {
+    Finding why =
+        reason(fmt::format("{} goes on to step {}, but its loss is empty after step {}. Many programs write NaN so.",
+                           log.name, *log.blank_until, log.loss.steps.back()),
+               "look at the loss of those steps, or choose the others with @START:END.");
+    why.run = run;
+    why.step = log.loss.steps.back();
+    doubt(report, why);
+  }
   if (!log.damage) return;
   Finding why = reason(fmt::format("Only a part of {} could be read: {}.", log.name, *log.damage),
                        "copy it again, or choose the steps that it has with @START:END.");
@@ -51,6 +61,12 @@ logs::Log log_of(const Recording& recording, const logs::Choices& choices) {
   while (auto ranks = jobs.front().next()) {
     tell_progress("reading step", ranks->front().step.index);
     std::erase_if(*ranks, [&](const RankStep& each) { return choices.rank && each.rank != *choices.rank; });
+    for (const RankStep& each : details.curves.empty() ? std::span(*ranks) : std::span<RankStep>()) {
+      log.micro_batches =
+          std::max<int64_t>(log.micro_batches, std::ranges::count_if(each.step.events, [](const Event& event) {
+                              return event.kind == Kind::loss && event.tensor && event.tensor->statistics.count == 1;
+                            }));
+    }
     if (!ranks->empty()) details.add_curves(Side::a, *ranks, recording.steps.start);
   }
   jobs.front().drain();
@@ -77,6 +93,7 @@ void select_steps(logs::Log& log, StepRange range) {
   log.range = range;
   if (!log.loss.empty() && log.loss.steps.back() + 1 >= range.end) {
     log.damage.reset();
+    log.blank_until.reset();
     std::erase_if(log.troubles, [&](const logs::Trouble& each) { return each.step >= range.end - 1; });
   }
   std::erase_if(log.troubles, [&](const logs::Trouble& each) { return range.start > 0 && each.step < range.start; });

@@ -61,7 +61,11 @@ bool is_kill(const Trouble& trouble) {
 
 bool is_error(const Trouble& trouble) {
   if (mentions(trouble, {"KeyboardInterrupt", "SystemExit", "SignalException", "Warning"})) return false;
-  if (trouble.was_raised || is_kill(trouble) || mentions(trouble, {"Segmentation fault", "(core dumped)"})) return true;
+  if (trouble.was_raised || is_kill(trouble) ||
+      mentions(trouble, {"Segmentation fault", "(core dumped)", "CANCELLED AT", "Bus error", "terminate called"}))
+    return true;
+  // With no traceback, a script may only be telling of one that it caught.
+  if (trouble.is_exception && trouble.is_last) return true;
   // NCCL warns of much that it gets round.
   return health::known_failure(trouble.message) != nullptr &&
          (!mentions(trouble, {"NCCL WARN"}) || mentions(trouble, {"Duplicate GPU"}));
@@ -70,7 +74,8 @@ bool is_error(const Trouble& trouble) {
 // 0 for one that may be the cause of the others.
 int remoteness(const Trouble& trouble) {
   const auto names = [&](std::string_view error) { return mentions(trouble, {error}); };
-  if (std::ranges::any_of(health::kLaunchersErrors, names)) return 3;
+  if (std::ranges::any_of(health::kLaunchersErrors, names) || mentions(trouble, {"CANCELLED AT", "terminate called"}))
+    return 3;
   if (mentions(trouble,
                {"Connection closed by peer", "Connection reset by peer", "Watchdog caught", "Timed out waiting"}) ||
       trouble.context.find("ncclRemoteError") != std::string::npos)

@@ -116,7 +116,11 @@ void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Join
   brief_steps_ += detailed ? 0 : 1;
   hidden_gradients_ |= step.hides_gradients();
   for (const IndexedStep* run : {&indexed_a, &indexed_b}) {
-    hidden_training_ |= run->backward_passes == 0 && last_total(*run, "hidden") != nullptr;
+    for (const Event* hidden : totals(*run, "hidden")) {
+      hidden_training_ |= run->backward_passes == 0 && hidden->slot != "evaluation" && hidden->slot != "graph";
+      cut_evaluation_ |= hidden->slot == "evaluation";
+      replays_graph_ |= hidden->slot == "graph";
+    }
     unplaced_stages_ |= detailed && run->ranks != nullptr && run->ranks->missing.empty() &&
                         std::ranges::any_of(run->ranks->passes, [](const ranks::Pass& pass) {
                           return pass.stage < 0 && pass.micro_batch->trains;
@@ -212,6 +216,10 @@ std::optional<Finding> Comparison::why_inconclusive() const {
     return reason("A model is differentiated inside a function transform, where its values can't be read.",
                   "train it with backward(), or record its values with traindiff.watch outside the transform.");
   }
+  if (replays_graph_) {
+    return reason("A model's training was captured as a CUDA graph, whose replays can't be seen.",
+                  "record it without the graph.");
+  }
   if (unplaced_stages_) {
     return reason(
         "A stage of a pipeline is given a tensor that no other stage was seen to return, so it could not be placed.",
@@ -265,6 +273,11 @@ Report Comparison::finish() {
     return report;
   }
   report.verdict = tally_.first_difference ? Verdict::rounding : Verdict::identical;
+  if (cut_evaluation_) {
+    report.notes.push_back(
+        reason("A step has too many passes without gradients to record them all, so only its first were compared.",
+               "to compare the later ones, run those alone."));
+  }
   if (report.verdict == Verdict::identical && brief_steps_ > 0) {
     report.notes.push_back(reason(fmt::format("{} had no detail. There, hashes of the batches, the gradients, the "
                                               "weights and the first evaluations were compared.",

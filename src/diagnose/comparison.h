@@ -65,6 +65,8 @@ class Comparison {
   bool any_detail_ = false;
   bool starts_mid_run_ = false;  // the first step with detail is not the runs' first
   bool hidden_training_ = false;
+  bool cut_evaluation_ = false;
+  bool replays_graph_ = false;
   bool hidden_gradients_ = false;
   bool unplaced_stages_ = false;
   bool only_norms_ = false;  // of some parameter, or of most activations

@@ -4,7 +4,6 @@
 #include <bit>
 #include <concepts>
 #include <cstdint>
-#include <stdexcept>
 
 #include "fingerprint/dtype.h"
 
@@ -52,6 +51,9 @@ constexpr float widen(SmallFloat<Bits, kFractionBits, kHasInfinity> x) {
   return std::bit_cast<float>(sign | wide);
 }
 
+// If the largest of some values is below this, the squares that matter may underflow in float32.
+inline constexpr float kTinyFloat = 0x1p-40f;
+
 // Devices disagree on the sign and payload of the NaN that an operation makes.
 inline constexpr uint32_t kNan32 = 0x7FC00000;
 inline constexpr uint64_t kNan64 = 0x7FF8000000000000;
@@ -70,7 +72,7 @@ constexpr DType real_dtype(DType dtype) {
 
 // Calls `function` with a value of the C++ type that stores real_dtype(dtype).
 template <typename Function>
-auto with_element_type(DType dtype, Function&& function) {
+constexpr auto with_element_type(DType dtype, Function&& function) {
   // clang-format off
   switch (dtype) {
     case DType::float64: case DType::complex128: return function(double{});
@@ -87,10 +89,10 @@ auto with_element_type(DType dtype, Function&& function) {
     case DType::uint32: return function(uint32_t{});
     case DType::uint16: return function(uint16_t{});
     case DType::uint8: return function(uint8_t{});
-    case DType::boolean: return function(Boolean{});
+    case DType::boolean: break;
   }
   // clang-format on
-  throw std::invalid_argument("unknown element type");
+  return function(Boolean{});
 }
 
 }  // namespace traindiff

@@ -29,8 +29,6 @@ using Hashes = hn::RebindToUnsigned<Doubles>;
 inline constexpr int kFloatLanes = hn::MaxLanes(Floats());
 inline constexpr int kFloatParts = kGridSide / kFloatLanes;
 
-// If a band's largest value is below this, the squares that matter may underflow.
-inline constexpr float kTiny = 0x1p-40f;
 // Where float16 is converted in software, its Inf and NaN come out as numbers above its largest.
 inline constexpr float kLargestFloat16 = 65504;
 // How far to read ahead: about what memory delivers while it answers one request, with a margin.
@@ -167,7 +165,7 @@ HWY_NOINLINE bool add_in_floats(const Band& band, const ColumnKeys keys, SampleS
   const float min = hn::GetLane(hn::MinOfLanes(d, totals.min));
   const float max = hn::GetLane(hn::MaxOfLanes(d, totals.max));
   const float peak = std::max(-min, max);
-  if (!std::isfinite(sum_squares) || (peak > 0 && peak < kTiny)) return false;
+  if (!std::isfinite(sum_squares) || (peak > 0 && peak < kTinyFloat)) return false;
   if (std::is_same_v<T, Float16> && peak > kLargestFloat16) return false;
 
   for (int row = 0; row < band.rows; ++row) {

@@ -63,6 +63,7 @@ bool Recorder::wants_detail(int64_t step) const {
 
 size_t Recorder::add(Event event, std::shared_ptr<const Fingerprint> tensor) {
   part_.events.push_back(std::move(event));
+  pending_ += 1 + (tensor ? (tensor->grid.cells.size() / 4 + tensor->samples.size()) / (2 * kBriefSamples) : 0);
   tensors_.push_back(std::move(tensor));
   return tensors_.size() - 1;
 }
@@ -93,7 +94,7 @@ void Recorder::keep_or_drop_detail() {
 
 void Recorder::flush(bool now) {
   const bool is_provisional = traces_nonfinite_ && !part_.detailed;
-  if (is_provisional && !now && !part_.complete && part_.events.size() < kMostHeldEvents) return;
+  if (is_provisional && !now && !part_.complete && pending_ < kMostHeldEvents) return;
   const bool news = !part_.events.empty() || (step_has_frames_ && part_.complete && !completion_written_);
   if (!news) return;
   for (size_t i = 0; i < tensors_.size(); ++i) {
@@ -106,6 +107,7 @@ void Recorder::flush(bool now) {
   // Emptied before the write, so that a failed one is not tried again by close().
   const Step part{part_.index, part_.detailed, part_.complete, std::exchange(part_.events, {})};
   tensors_.clear();
+  pending_ = 0;
   step_has_frames_ = true;
   completion_written_ = part_.complete;
   open();

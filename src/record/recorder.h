@@ -37,7 +37,8 @@ class Recorder {
   bool updated() const { return part_.complete; }
   bool started() const { return output_ != nullptr || !part_.events.empty(); }
   bool has_step() const { return step_has_frames_ || !part_.events.empty(); }  // the current one has begun
-  size_t pending() const { return part_.events.size(); }
+  // Events that are not yet written. One with the fingerprint of a large batch counts as several.
+  size_t pending() const { return pending_; }
 
   // `tensor` may be filled in later, until the next flush. Returns the event's place, valid as long.
   size_t add(Event event, std::shared_ptr<const Fingerprint> tensor);
@@ -72,6 +73,7 @@ class Recorder {
   int64_t detail_end_ = kDetailedSteps;
   Step part_;
   std::vector<std::shared_ptr<const Fingerprint>> tensors_;  // one for each event of part_
+  size_t pending_ = 0;
   bool step_has_frames_ = false;
   bool completion_written_ = false;
   std::unique_ptr<Output> output_;

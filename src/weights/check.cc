@@ -37,7 +37,7 @@ Report check(const checkpoints::Checkpoint& checkpoint, Details* details) {
   }
   report.coverage.compared = std::ssize(tensors);
   if (!bad.empty()) {
-    std::ranges::stable_partition(bad, [](const Surveyed* each) { return !is_training_state(each->name()); });
+    std::ranges::stable_partition(bad, [](const Surveyed* each) { return !each->is_state; });
     const Statistics& values = bad.front()->fingerprint.statistics;
     report.verdict = Verdict::unhealthy;
     report.findings.push_back(

@@ -22,6 +22,7 @@ constexpr double kWideGain = kForwardGain;
 constexpr double kNarrowGain = 2;
 constexpr double kElementGain = 10;
 constexpr double kTwinsGain = 10;
+constexpr double kChanceOfFactor = 10;  // standard errors
 constexpr double kFewestPairedShare = 0.5;
 constexpr size_t kNamedTensors = 4;
 constexpr double kUnrelated = 1;
@@ -39,6 +40,27 @@ double allowed_error(double unit) {
   return unit == 0 ? 0 : unit >= kFloat16Unit ? kNarrowGain * unit : kWideGain * std::max(unit, kFloat32Unit);
 }
 
+// What a model can make again, or what is only written down beside it; not a quantised weight or a learnt scalar.
+bool is_table(const Surveyed& tensor) {
+  const std::string_view key = std::string_view(tensor.name()).substr(tensor.name().rfind('.') + 1);
+  const auto has_any = [&](std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](std::string_view part) { return key.find(part) != std::string_view::npos; });
+  };
+  if (key.ends_with("inv_freq") || tensor.name().find("mask") != std::string::npos) return true;
+  if (!is_floating(tensor.fingerprint.dtype))
+    return tensor.fingerprint.dtype != DType::int8 && !has_any({"weight", "zero"});
+  return tensor.fingerprint.shape.empty() &&
+         has_any({"loss", "step", "epoch", "iter", "best", "acc", "lr", "score", "metric", "version", "time"});
+}
+
+// In 16 bits a small factor hides among the last bits, but it moves them all one way.
+std::optional<double> hidden_factor(const Distance& distance) {
+  if (distance.aa == 0 || distance.unit < kFloat16Unit || distance.largest_share <= distance.unit) return std::nullopt;
+  const double factor = distance.ab / distance.aa;
+  const double chance = kChanceOfFactor * distance.error() / std::sqrt(static_cast<double>(distance.count));
+  return std::abs(factor - 1) > std::max(distance.unit / 2, chance) ? std::optional(factor) : std::nullopt;
+}
+
 Finding about(const char* cause, const std::vector<const Surveyed*>& tensors, Side run, std::string summary,
               std::string fix) {
   return {.cause = cause,
@@ -52,11 +74,16 @@ Finding about(const char* cause, const std::vector<const Surveyed*>& tensors, Si
 class CheckpointComparison {
  public:
   CheckpointComparison(const checkpoints::Checkpoint& a, const checkpoints::Checkpoint& b, const Options& options)
-      : options_(options),
-        map_(options.map ? NameMap::read(*options.map) : NameMap()),
-        a_(survey(a)),
-        b_(survey(b)),
-        pairing_(pair_tensors(a_, b_, map_)) {}
+      : options_(options), map_(options.map ? NameMap::read(*options.map) : NameMap()), a_(survey(a)), b_(survey(b)) {
+    for (const bool is_b : {false, true}) {
+      if (!choose_model(is_b ? b_ : a_, is_b ? a_ : b_)) continue;
+      report_.notes.push_back(reason(fmt::format("{} holds a model and its moving average. The average has the other's "
+                                                 "values, and was compared; the model was not.",
+                                                 letter(is_b)),
+                                     ""));
+    }
+    pairing_ = pair_tensors(a_, b_, map_);
+  }
 
   Report report() {
     measure_all();
@@ -69,6 +96,7 @@ class CheckpointComparison {
     judge_transposes();
     for (const bool is_b : {false, true}) judge_unpaired(is_b, is_paired);
     note_conversions();
+    note_shared_nonfinite();
     const auto is_same = [](const Measured& each) { return each.distance.differing + each.distance.other_bits == 0; };
     report_.verdict = !report_.findings.empty()                 ? Verdict::diverged
                       : std::ranges::all_of(measured_, is_same) ? Verdict::identical
@@ -85,7 +113,8 @@ class CheckpointComparison {
   std::map<const Surveyed*, double> twins_errors() const {
     std::map<const Surveyed*, double> errors;
     for (const checkpoints::Checkpoint& twin : options_.noise) {
-      const Survey tensors = survey(twin);
+      Survey tensors = survey(twin);
+      choose_model(tensors, a_);
       for (const Match& match : pair_tensors(a_, tensors, {}).matches) {
         const std::optional<Distance> distance = measure(match, std::nullopt);
         if (distance && distance->nonfinite == 0)
@@ -113,7 +142,7 @@ class CheckpointComparison {
     const auto size = [](const auto& tensors) {
       double count = 0;
       for (const Surveyed* each : tensors)
-        count += is_training_state(each->name()) ? 0 : static_cast<double>(each->fingerprint.statistics.count);
+        count += each->is_state ? 0 : static_cast<double>(each->fingerprint.statistics.count);
       return count;
     };
     double paired = 0;
@@ -129,7 +158,8 @@ class CheckpointComparison {
     if (options_.tolerance) return distance.beyond_rule > 0;
     if (options_.exact || distance.unit == 0) return distance.differing + distance.other_bits > 0;
     return distance.error() > each.allowed ||
-           (options_.noise.empty() && distance.largest_share > kElementGain * each.allowed);
+           (options_.noise.empty() &&
+            (distance.largest_share > kElementGain * each.allowed || hidden_factor(distance)));
   }
 
   void judge_shapes() {
@@ -155,8 +185,10 @@ class CheckpointComparison {
       return say("nonfinite", fmt::format(" {} of them are NaN or Inf in only one.", distance.nonfinite),
                  "run `traindiff check` on each, and go back to an earlier checkpoint.");
     const double factor = distance.aa > 0 ? distance.ab / distance.aa : 0;
-    if (distance.count > 1 && distance.bb > 0 && distance.bb - factor * distance.ab < 1e-4 * distance.dd &&
-        distance.error() > 1e-4) {
+    const double rest = distance.bb - factor * distance.ab;
+    if (distance.count > 1 && distance.bb > 0 && distance.error() > 1e-4 &&
+        (rest < 1e-4 * distance.dd ||
+         (hidden_factor(distance) && rest < distance.unit * distance.unit * distance.bb))) {
       finding.evidence.emplace("factor", factor);
       return say("factor", fmt::format(" b is {:.6g} times a.", factor),
                  "look for a scale that one conversion folds into this tensor.");
@@ -194,9 +226,8 @@ class CheckpointComparison {
         report_.coverage.resolution = std::max(report_.coverage.resolution.value_or(0), each.allowed);
     }
     if (faults.empty()) return;
-    std::ranges::stable_sort(faults, {}, [](const Measured* each) {
-      return std::pair(is_training_state(each->a().name()), -each->distance.error());
-    });
+    std::ranges::stable_sort(
+        faults, {}, [](const Measured* each) { return std::pair(each->a().is_state, -each->distance.error()); });
     const Measured& worst = *faults.front();
     const Distance& distance = worst.distance;
     Finding finding{
@@ -215,6 +246,8 @@ class CheckpointComparison {
         .fix =
             "if they were converted, check how these tensors were. If they were trained, rounding alone moves weights "
             "apart: give a twin's checkpoint to --noise, or record both runs."};
+    if (distance.differing + distance.nonfinite == 0)
+      finding.summary = fmt::format("It has {} with the other sign.", plural(distance.other_bits, "zero"));
     if (distance.largest > 0)
       finding.summary += fmt::format(" Element {} differs most: {:.8g} against {:.8g}.", distance.largest_at,
                                      distance.largest_a, distance.largest_b);
@@ -261,9 +294,7 @@ class CheckpointComparison {
     for (const Surveyed* each : is_b ? pairing_.only_b : pairing_.only_a) {
       const Fingerprint& tensor = each->fingerprint;
       const bool is_tied = !is_constant(tensor) && paired.contains({tensor.hash, tensor.shape});
-      const bool is_table = !is_floating(tensor.dtype) || tensor.shape.empty() || each->name().ends_with("inv_freq") ||
-                            each->name().find("mask") != std::string::npos;
-      (is_tied || is_table || is_training_state(each->name()) ? harmless : missing).push_back(each);
+      (is_tied || is_table(*each) || each->is_state ? harmless : missing).push_back(each);
     }
     if (!missing.empty()) {
       (is_paired ? report_.findings : report_.notes)
@@ -302,6 +333,16 @@ class CheckpointComparison {
     report_.notes.back().evidence = {{"error", worst->distance.error()},
                                      {"distance", std::sqrt(worst->distance.dd)},
                                      {"largest", worst->distance.largest}};
+  }
+
+  void note_shared_nonfinite() {
+    std::vector<const Surveyed*> tensors;
+    for (const Measured& each : measured_) {
+      if (each.a().fingerprint.statistics.nans > 0 && each.distance.nonfinite == 0) tensors.push_back(&each.a());
+    }
+    if (!tensors.empty())
+      report_.notes.push_back(about("nonfinite.origin", tensors, Side::both, "Both have NaN in it, in the same places.",
+                                    "go back to an earlier checkpoint."));
   }
 
   void fill(Details& details) const {

@@ -45,7 +45,7 @@ std::vector<std::string> prefixes_of(const Survey& survey) {
   std::map<std::string, size_t> counts;
   size_t all = 0;
   for (const Surveyed& tensor : survey) {
-    if (is_training_state(tensor.name())) continue;
+    if (tensor.is_state) continue;
     ++all;
     const std::string name = without_wrappers(tensor.name());
     size_t end = 0;
@@ -99,11 +99,9 @@ Step as_step(const ByName& names, bool has_state) {
   Step step{.detailed = true};
   for (const auto* each : in_order) {
     const auto& [name, tensor] = *each;
-    if (is_training_state(tensor->name()) && !has_state) continue;
-    Event& event =
-        step.events.emplace_back(Event{.kind = is_training_state(tensor->name()) ? Kind::buffer : Kind::weight,
-                                       .name = name,
-                                       .tensor = tensor->fingerprint});
+    if (tensor->is_state && !has_state) continue;
+    Event& event = step.events.emplace_back(
+        Event{.kind = tensor->is_state ? Kind::buffer : Kind::weight, .name = name, .tensor = tensor->fingerprint});
     const auto key =
         std::ranges::find(kCommonKeys, name.substr(name.rfind('.') + 1), [](const auto& pair) { return pair.first; });
     if (key != kCommonKeys.end()) event.attributes.emplace("@key", std::string(key->second));
@@ -120,6 +118,39 @@ Match match_of(const Surveyed& a, const Surveyed& b, bool transposed) {
   return {{&a}, {&b}, can_be && (transposed || by_convention || x != y), by_convention};
 }
 
+// Values find their partners whatever their names, and so would hide a conversion that swaps two tensors. Where the
+// words that both checkpoints use say that some pairs are crossed, the names count.
+void uncross(std::vector<Match>& matches) {
+  const auto parts_of = [](const Surveyed* tensor) { return split<std::string_view>(tensor->name(), "."); };
+  std::array<std::set<std::string_view>, 2> words;
+  for (const Match& match : matches) {
+    for (const std::string_view part : parts_of(match.a.front())) words[0].insert(part);
+    for (const std::string_view part : parts_of(match.b.front())) words[1].insert(part);
+  }
+  const auto key_of = [&](const Surveyed* tensor) {
+    std::vector<std::string_view> parts = parts_of(tensor);
+    std::erase_if(parts, [&](std::string_view part) { return !words[0].contains(part) || !words[1].contains(part); });
+    return parts;
+  };
+  std::map<decltype(key_of(nullptr)), Match*> by_key_in_b;
+  for (Match& match : matches) {
+    if (key_of(match.a.front()) != key_of(match.b.front())) by_key_in_b.emplace(key_of(match.b.front()), &match);
+  }
+  while (!by_key_in_b.empty()) {
+    std::vector<Match*> ring{by_key_in_b.extract(by_key_in_b.begin()).mapped()};
+    while (auto next = by_key_in_b.extract(key_of(ring.back()->a.front()))) ring.push_back(next.mapped());
+    // `w2` is one code base's second matrix and another's third, and then one is the other's shape turned round.
+    const auto is_turned = [&](const Match* match) {
+      const Shape& x = match->a.front()->fingerprint.shape;
+      return x.size() == 2 && x[0] != x[1] && ring.front()->a.front()->fingerprint.shape == Shape{x[1], x[0]};
+    };
+    if (ring.size() < 2 || std::ranges::any_of(ring, is_turned) ||
+        key_of(ring.back()->a.front()) != key_of(ring.front()->b.front()))
+      continue;
+    for (size_t i = 1; i < ring.size(); ++i) std::swap(ring[i - 1]->b, ring[i]->b);
+  }
+}
+
 }  // namespace
 
 Pairing pair_tensors(const Survey& a, const Survey& b, const NameMap& map) {
@@ -133,7 +164,7 @@ Pairing pair_tensors(const Survey& a, const Survey& b, const NameMap& map) {
                                  map.entries().front().a, map.entries().front().b));
   }
   const auto has_state = [](const Survey& survey) {
-    return std::ranges::any_of(survey, [](const Surveyed& each) { return is_training_state(each.name()); });
+    return std::ranges::any_of(survey, [](const Surveyed& each) { return each.is_state; });
   };
   const bool with_state = has_state(a) && has_state(b);
   const Names names =
@@ -142,9 +173,10 @@ Pairing pair_tensors(const Survey& a, const Survey& b, const NameMap& map) {
   Pairing pairing{.renamed = names.renamed};
   for (const auto& [name, partner] : names.parameters) {
     // State has no layers to go by, so only its names pair it.
-    if (is_training_state(left_a.at(name)->name()) && !names.renamed && name != partner.name) continue;
+    if (left_a.at(name)->is_state && !names.renamed && name != partner.name) continue;
     pairing.matches.push_back(match_of(*take(left_a, name), *take(left_b, partner.name), partner.transposed));
   }
+  if (map.entries().empty()) uncross(pairing.matches);
   for (const Fusion& fusion : names.fusions) {
     Match& match = pairing.matches.emplace_back();
     (fusion.whole_in_b ? match.b : match.a).push_back(take(fusion.whole_in_b ? left_b : left_a, fusion.whole));

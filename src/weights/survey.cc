@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <unordered_set>
 
 #include "diagnose/endings.h"
 #include "diagnose/wording.h"
@@ -11,6 +13,27 @@
 #include "trace/split.h"
 
 namespace traindiff::weights {
+namespace {
+
+bool is_training_state(std::string_view name) {
+  const auto is_of_training = [](std::string_view part) {
+    for (const std::string_view start :
+         {"optim", "exp_avg", "moment1", "moment2", "adam_m", "adam_v", "momentum_buffer", "lr_scheduler", "scheduler",
+          "rng_", "random_state", "callbacks", "loops"}) {
+      if (part.starts_with(start)) return true;
+    }
+    return part == "opt" || part == "moments" || part == "scaler" || part == "global_step" || part == "learning_rate" ||
+           part == "epoch_num" || part == "step_num" || part == "num_batches_tracked" || part.ends_with("rng_state");
+  };
+  return std::ranges::any_of(split<std::string_view>(name, "."), is_of_training);
+}
+
+bool is_average(const Surveyed& tensor) {
+  const std::string_view first = std::string_view(tensor.name()).substr(0, tensor.name().find('.'));
+  return std::ranges::count(split<std::string_view>(first, "_"), "ema") > 0;
+}
+
+}  // namespace
 
 Survey survey(const checkpoints::Checkpoint& checkpoint) {
   int64_t total = 0;
@@ -33,22 +56,25 @@ Survey survey(const checkpoints::Checkpoint& checkpoint) {
       }
       tell_progress(work, done += element_count(tile.shape), total);
     }
-    if (whole) all.push_back({&tensor, std::move(*whole)});
+    if (whole) all.push_back({&tensor, std::move(*whole), is_training_state(tensor.name)});
   }
   return all;
 }
 
-bool is_training_state(std::string_view name) {
-  const auto is_of_training = [](std::string_view part) {
-    for (const std::string_view start :
-         {"optim", "exp_avg", "moment1", "moment2", "adam_m", "adam_v", "momentum_buffer", "lr_scheduler", "scheduler",
-          "rng_", "random_state", "callbacks", "loops"}) {
-      if (part.starts_with(start)) return true;
-    }
-    return part == "opt" || part == "moments" || part == "scaler" || part == "global_step" || part == "learning_rate" ||
-           part == "epoch_num" || part == "step_num" || part == "num_batches_tracked" || part.ends_with("rng_state");
-  };
-  return std::ranges::any_of(split<std::string_view>(name, "."), is_of_training);
+bool choose_model(Survey& survey, const Survey& other) {
+  std::unordered_set<uint64_t> hashes;
+  for (const Surveyed& tensor : other) hashes.insert(tensor.fingerprint.hash);
+  std::array<size_t, 2> counts{};  // of the model, and of the average
+  std::array<size_t, 2> shared{};
+  for (const Surveyed& tensor : survey) {
+    if (tensor.is_state) continue;
+    ++counts.at(is_average(tensor) ? 1 : 0);
+    shared.at(is_average(tensor) ? 1 : 0) += hashes.count(tensor.fingerprint.hash);
+  }
+  if (2 * counts[0] < counts[1]) return false;
+  const bool takes_average = shared[1] > shared[0] && std::ranges::none_of(other, is_average);
+  for (Surveyed& tensor : survey) tensor.is_state |= is_average(tensor) != takes_average;
+  return takes_average;
 }
 
 void weigh_unread(const checkpoints::Checkpoint& checkpoint, Side run, Report& report) {

@@ -12,6 +12,7 @@ namespace traindiff::weights {
 struct Surveyed {
   const checkpoints::StoredTensor* stored = nullptr;
   Fingerprint fingerprint;
+  bool is_state = false;  // it is an optimizer's, a scheduler's or a generator's, and no part of the model
 
   const std::string& name() const { return stored->name; }
 };
@@ -20,8 +21,9 @@ using Survey = std::vector<Surveyed>;
 // Reads all of it, a tile at a time.
 Survey survey(const checkpoints::Checkpoint& checkpoint);
 
-// Whether it is an optimizer's, a scheduler's or a generator's, and no part of the model.
-bool is_training_state(std::string_view name);
+// Where a checkpoint has a model and an average of it, one of the two becomes state: the average, unless that is what
+// the other checkpoint holds. Says whether it is.
+bool choose_model(Survey& survey, const Survey& other);
 
 // Takes an all-clear away if some tensor could not be read.
 void weigh_unread(const checkpoints::Checkpoint& checkpoint, Side run, Report& report);

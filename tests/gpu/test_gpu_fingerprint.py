@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from test_fingerprint import LAYOUTS, ROLES, assert_agree, by_kernel, random
+from test_fingerprint import LAYOUTS, ROLES, assert_agree, by_kernel, by_operators, random
 from traindiff._adapters.torch.readable import DTYPE_NAMES
 from traindiff._adapters.torch.tensors import Fingerprinter
 from traindiff._core import Role
@@ -17,26 +17,31 @@ def on_gpu(x):
     return memory.as_strided(x.shape, x.stride(), x.storage_offset())
 
 
+@pytest.fixture(params=[by_kernel, by_operators], ids=["kernel", "operators"])
+def take(request):
+    return request.param
+
+
 @pytest.mark.parametrize("dtype", DTYPE_NAMES, ids=str)
-def test_every_dtype(dtype):
+def test_every_dtype(take, dtype):
     x = random(4, 19, 45, dtype=dtype)
     for role in ROLES:
-        assert_agree(by_kernel(x.cuda(), role, 4), by_kernel(x, role, 4))
+        assert_agree(take(x.cuda(), role, 4), by_kernel(x, role, 4))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout(layout):
+def test_every_layout(take, layout):
     make, batch_size = LAYOUTS[layout]
     for role in ROLES:
-        assert_agree(by_kernel(on_gpu(make()), role, batch_size), by_kernel(make(), role, batch_size))
+        assert_agree(take(on_gpu(make()), role, batch_size), by_kernel(make(), role, batch_size))
 
 
 @pytest.mark.parametrize("shape", [(3000, 4100), (2, 2_500_001), (4, 1500, 1030)], ids=str)
-def test_large_tensors(shape):
+def test_large_tensors(take, shape):
     x = random(*shape)
     x.view(-1)[[5, 77, -1]] = torch.tensor([math.nan, -math.inf, 0.0])
     for role in ROLES:
-        assert_agree(by_kernel(x.cuda(), role, shape[0]), by_kernel(x, role, shape[0]))
+        assert_agree(take(x.cuda(), role, shape[0]), by_kernel(x, role, shape[0]))
 
 
 def test_nothing_waits_for_the_gpu_before_settling():

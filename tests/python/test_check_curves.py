@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from runs import Net, recorded
+from runs import Net, batches, recorded
 from sick.checking import finding_of, healthy
 
 
@@ -87,6 +87,17 @@ def test_a_loss_that_does_not_fall_is_found_unless_the_run_is_too_short_to_tell(
     finding = finding_of(recorded(tmp_path / "long", run=training(150, **options)))
     assert (finding["cause"], says in finding["summary"]) == ("loss.stalled", True)
     healthy(recorded(tmp_path / "short", run=training(15, **options)))
+
+
+def test_a_loss_below_zero_need_not_fall(tmp_path):
+    def run(model, data):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for inputs, labels in data:
+            optimizer.zero_grad()
+            (F.cross_entropy(model(inputs), labels) - 9).backward()
+            optimizer.step()
+
+    assert "below 0" in healthy(recorded(tmp_path, data=batches(100), run=run))["loss.stalled"]["summary"]
 
 
 def test_the_flat_end_of_a_good_training_is_no_finding(tmp_path):

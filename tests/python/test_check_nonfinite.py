@@ -1,5 +1,6 @@
 """`check` finds what made the first NaN or Inf, and leaves masks and a loss scaler's skips alone."""
 
+import contextlib
 import re
 import subprocess
 
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import traindiff
 from runs import TRAINDIFF, Net, batches, recorded, train
 from sick.checking import check, finding_of, healthy, record
 
@@ -204,3 +206,49 @@ def test_trace_nan_leaves_a_healthy_run_healthy_and_brief(tmp_path):
 def test_it_is_found_on_the_rank_where_it_began(tmp_path):
     finding = finding_of(record(tmp_path, "ranks.py", "nan 3"))
     assert (finding["cause"], finding["step"], finding["ranks"]) == ("nonfinite.origin", 3, [1])
+
+
+@pytest.mark.parametrize("step", [3, 25])
+@pytest.mark.parametrize("ending", ["break", "raise", "sound"])
+def test_a_loss_that_the_script_stops_at_before_backward(tmp_path, step, ending):
+    torch.manual_seed(0)
+    with contextlib.suppress(ArithmeticError), traindiff.record(tmp_path):
+        model = Net()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for index, (inputs, _) in enumerate(batches(30)):
+            loss = (model(inputs).square() + (-9 if index == step and ending != "sound" else 1)).log().mean()
+            if index == step and ending == "raise":
+                raise ArithmeticError("the loss is NaN")
+            if index == step:
+                break
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    found = [(each["cause"], each["step"], each["phase"]) for each in check(tmp_path)["findings"]]
+    assert found[:1] == ([] if ending == "sound" else [("nonfinite.origin", step, "loss")])
+
+
+@pytest.mark.parametrize("step", [3, 25])
+def test_a_batch_that_the_script_leaves_out_is_a_note_unless_it_spoils_a_buffer(tmp_path, step):
+    def run(model, data):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for inputs, labels in data:
+            if (loss := F.cross_entropy(model(inputs), labels)).isfinite():
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+
+    data = batches(28)
+    data[step][0][0, 0] = torch.nan
+    assert healthy(recorded(tmp_path / "a", Net, data, run))["nonfinite.origin"]["step"] == step
+    assert origin(recorded(tmp_path / "b", lambda: Net(lambda: nn.BatchNorm1d(32)), data, run))[0] == step
+
+
+def test_scores_that_overflow_with_no_mask_are_no_masked_row(tmp_path):
+    def gram(x):
+        return ((x * 300) @ (x * 300).T).softmax(-1) @ x
+
+    assert origin(recorded(tmp_path, lambda: Net(layer(gram)), run=autocast(torch.amp.GradScaler("cpu"))))[2:] == (
+        "act",
+        "fp16_overflow",
+    )

@@ -59,8 +59,17 @@ def whole_module(state, path):
 
 
 def with_optimizer(state, path):
-    moments = {i: {"exp_avg": torch.randn_like(each), "step": torch.tensor(3.0)} for i, each in enumerate(state.values())}
-    torch.save({"epoch": 3, "model": {f"module.{name}": each for name, each in state.items()}, "optimizer": {"state": moments}}, path)
+    moments = {
+        i: {"exp_avg": torch.randn_like(each), "step": torch.tensor(3.0)} for i, each in enumerate(state.values())
+    }
+    torch.save(
+        {
+            "epoch": 3,
+            "model": {f"module.{name}": each for name, each in state.items()},
+            "optimizer": {"state": moments},
+        },
+        path,
+    )
 
 
 def strided(state, path):
@@ -72,14 +81,20 @@ WRITERS = {
     "sharded": sharded,
     "torch": torch.save,
     "old torch": lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
-    "parameters": lambda state, path: torch.save({k: nn.Parameter(v) for k, v in state.items()}, path, pickle_protocol=4),
+    "parameters": lambda state, path: torch.save(
+        {k: nn.Parameter(v) for k, v in state.items()}, path, pickle_protocol=4
+    ),
     "a whole module": whole_module,
     "with an optimizer": with_optimizer,
     "views": strided,
     "distributed": lambda state, path: dcp.save({"app": {"model": state}}, checkpoint_id=path, no_dist=True),
     "npz": into(lambda state, file: np.savez(file, **arrays(state))),
-    "packed npz": into(lambda state, file: np.savez_compressed(file, **{k: np.asfortranarray(v) for k, v in arrays(state).items()})),
-    "big-endian npz": into(lambda state, file: np.savez(file, **{k: v.astype(">f4") for k, v in arrays(state).items()})),
+    "packed npz": into(
+        lambda state, file: np.savez_compressed(file, **{k: np.asfortranarray(v) for k, v in arrays(state).items()})
+    ),
+    "big-endian npz": into(
+        lambda state, file: np.savez(file, **{k: v.astype(">f4") for k, v in arrays(state).items()})
+    ),
     "a dict in npy": into(lambda state, file: np.save(file, arrays(state))),
     "pickle 2": into(lambda state, file: pickle.dump(arrays(state), file, 2)),
     "pickle 5": into(lambda state, file: pickle.dump(arrays(state), file, 5)),
@@ -122,7 +137,9 @@ def test_large_tensors_in_any_layout_and_type(saved):
         for stored in (other, other.t().contiguous().t(), other.t().contiguous()):
             evidence = first("diff", saved({"w": a}), saved({"w": stored}, torch.save))["evidence"]
             gaps = other.double() - a.double()
-            assert (evidence["distance"], evidence["largest"]) == pytest.approx((gaps.norm().item(), gaps.abs().max().item()), rel=1e-10)
+            assert (evidence["distance"], evidence["largest"]) == pytest.approx(
+                (gaps.norm().item(), gaps.abs().max().item()), rel=1e-10
+            )
 
 
 def test_a_cast_is_rounding_and_a_trip_through_one_is_named(saved):
@@ -157,7 +174,10 @@ def test_the_kind_of_a_difference(saved, kind):
 
 def test_other_names_transposes_and_fused_tensors_are_paired(tmp_path, saved):
     a = saved(weights())
-    ported = {f"net.l{name[::-1].split('.')[1]}.{name.split('.')[1]}": each.t().contiguous() if "emb" not in name else each for name, each in weights().items()}
+    ported = {
+        f"net.l{name[::-1].split('.')[1]}.{name.split('.')[1]}": each.t().contiguous() if "emb" not in name else each
+        for name, each in weights().items()
+    }
     assert verdict("diff", a, saved(ported)) == "identical"
     ported["net.ltsrif.weight"] *= 1.001
     assert first("diff", a, saved(ported))["where"] == "first.weight"
@@ -197,7 +217,8 @@ from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 rank = int(sys.argv[1])
 dist.init_process_group("gloo", init_method="file://" + sys.argv[2], rank=rank, world_size=2)
 mesh = init_device_mesh("cpu", (2,))
-dcp.save({k: distribute_tensor(v, mesh, [Shard(v.dim() - 1)]) for k, v in torch.load("whole").items()}, checkpoint_id="dcp")
+shards = {k: distribute_tensor(v, mesh, [Shard(v.dim() - 1)]) for k, v in torch.load("whole").items()}
+dcp.save(shards, checkpoint_id="dcp")
 dist.destroy_process_group()
 """
 
@@ -230,7 +251,9 @@ paddle.save(net.state_dict(), "forgot")
 def test_paddles_own_files(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays(weights()))
     subprocess.run([sys.executable, "-c", PADDLE], cwd=tmp_path, check=True)
-    verdicts = [verdict("diff", tmp_path / "a.npz", tmp_path / name) for name in ("same", "protocol 2", "nested", "bfloat16")]
+    verdicts = [
+        verdict("diff", tmp_path / "a.npz", tmp_path / name) for name in ("same", "protocol 2", "nested", "bfloat16")
+    ]
     assert verdicts == 3 * ["identical"] + ["rounding"]
     finding = first("diff", tmp_path / "a.npz", tmp_path / "forgot")
     assert (finding["where"], finding["evidence"]["kind"]) == ("square.weight", "transposed")
@@ -253,7 +276,9 @@ ms.save_checkpoint(state(), "sliced.ckpt")
 def test_mindspores_own_files(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays(weights()))
     subprocess.run([python_for("mindspore"), "-c", MINDSPORE], cwd=tmp_path, check=True)
-    verdicts = [verdict("diff", tmp_path / "a.npz", tmp_path / f"{name}.ckpt") for name in ("same", "sliced", "bfloat16")]
+    verdicts = [
+        verdict("diff", tmp_path / "a.npz", tmp_path / f"{name}.ckpt") for name in ("same", "sliced", "bfloat16")
+    ]
     assert verdicts == ["identical", "identical", "rounding"]
     assert "encrypted MindSpore" in refusal("check", tmp_path / "secret.ckpt")
     assert "cut off" in refusal("check", written(tmp_path / "cut", (tmp_path / "same.ckpt").read_bytes()[:5000]))
@@ -305,3 +330,61 @@ def test_folders_that_lack_a_shard_or_hold_two_checkpoints(tmp_path, saved):
     saved(weights()), saved(weights(1))
     assert "ambiguous" in refusal("check", tmp_path)
     assert "nothing to compare" in notes(report("diff", saved(weights()), written(tmp_path / "log", "step 1 loss 2")))
+
+
+def attention(seed=0, layer="model.layers", block="self_attn"):
+    torch.manual_seed(seed)
+    state = {
+        f"{layer}.{i}.{block}.{name}.weight": torch.randn(rows, 16)
+        for i in range(2)
+        for name, rows in (("q", 16), ("k", 8), ("v", 8))
+    }
+    return state | {f"{layer}.{i}.norm.weight": 1 + torch.randn(16) / 200 for i in range(6)}
+
+
+@pytest.mark.parametrize("pair", [("0.attn.k", "0.attn.v"), ("0.attn.q", "1.attn.q"), ("1.attn.q", "1.attn.k")])
+def test_a_swap_is_not_hidden_by_other_names(saved, pair):
+    renamed = attention(layer="blocks", block="attn")
+    assert verdict("diff", saved(attention()), saved(renamed)) == "identical"
+    x, y = (f"blocks.{name}.weight" for name in pair)
+    assert first("diff", saved(attention()), saved(renamed | {x: renamed[y], y: renamed[x]}))["count"] == 2
+
+
+def test_norms_that_are_nearly_alike_find_their_own_partners(saved):
+    renamed = {f"t{99 - i}x": each for i, each in enumerate(attention().values())}
+    assert verdict("diff", saved(attention()), saved(renamed)) == "identical"
+
+
+def test_a_model_is_compared_and_not_its_average_unless_that_is_the_other_file(saved):
+    a, average = saved(weights()), {name: each * 0.99 for name, each in weights().items()}
+    both = saved({"ema": average, "model": weights()}, torch.save)
+    assert verdict("diff", a, both) == "identical"
+    assert "moving average" in notes(report("diff", saved(average), both))
+    assert verdict("diff", both, saved({"ema": weights(1), "model": weights()}, torch.save)) == "diverged"
+
+
+def test_a_missing_quantised_weight_or_learnt_scalar_is_no_table(saved):
+    for name, tensor, expected in [
+        ("head.qweight", torch.ones(4, 4, dtype=torch.int32), "diverged"),
+        ("logit_scale", torch.tensor(2.6), "diverged"),
+        ("position_ids", torch.arange(9), "identical"),
+        ("best_loss", torch.tensor(2.6), "identical"),
+    ]:
+        assert verdict("diff", saved(weights() | {name: tensor}), saved(weights())) == expected, name
+
+
+def test_a_factor_shows_below_the_last_bit_of_bfloat16(saved):
+    wide = attention()["model.layers.0.self_attn.q.weight"].repeat(8, 8) * torch.rand(128, 128)
+    a = saved({"w": wide.bfloat16()})
+    assert first("diff", a, saved({"w": (wide * 1.005).bfloat16()}))["evidence"]["factor"] == pytest.approx(
+        1.005, abs=5e-4
+    )
+    assert verdict("diff", a, saved({"w": (wide * (1 + torch.randn_like(wide) / 500)).bfloat16()})) == "rounding"
+
+
+def test_a_tensor_with_attributes_is_read_and_a_conjugate_view_is_not_misread(saved):
+    marked = torch.ones(3, dtype=torch.complex64) * 1j
+    a = saved({"w": marked.clone()}, torch.save)
+    assert verdict("diff", a, saved({"w": marked.conj()}, torch.save)) == "inconclusive"
+    marked.note = "mine"
+    assert verdict("diff", a, saved({"w": marked}, torch.save)) == "identical"

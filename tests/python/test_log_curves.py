@@ -33,6 +33,8 @@ SHAPES = {
     "a step": (lambda step, loss: loss + 0.01 * (step >= 120), 120, "bias"),
     "a slope": (lambda step, loss: loss + 2e-4 * max(0, step - 120), 121, "bias"),
     "a small offset": (lambda step, loss: loss + 0.004, 1, "bias"),
+    "a tiny offset": (lambda step, loss: loss + 3e-4 * (step >= 120), 120, "bias"),
+    "a tiny factor": (lambda step, loss: loss * 1.0002, 1, "factor"),
     "a factor": (lambda step, loss: loss / 4, 1, "factor"),
     "a shift": (lambda step, loss: ROWS[max(0, step - 2)][1], 2, "shift"),
     "one batch": (lambda step, loss: loss + (step == 200), 200, "passing"),
@@ -130,8 +132,13 @@ def test_nan_in_one_run_and_where_trainers_hide_it(tmp_path, log):
     assert "--steps 197:202" in first("check", lost)["fix"]
     assert first("check", log(lambda step, loss: loss * (step < 200)))["step"] == 200
     assert first("check", log(more=lambda step: f"grad_norm {1 if step < 250 else math.nan}"))["step"] == 250
-    assert verdict("check", log(more=lambda step: f"grad_norm {math.inf if step % 100 < 3 < 300 - step else 1}")) == "healthy"
-    hidden = lines(MEGATRON, ROWS[:30], total=60) + " iteration 31/ 60 | loss scale: 1.0 | number of nan iterations:   1 |\n"
+    assert (
+        verdict("check", log(more=lambda step: f"grad_norm {math.inf if step % 100 < 3 < 300 - step else 1}"))
+        == "healthy"
+    )
+    hidden = (
+        lines(MEGATRON, ROWS[:30], total=60) + " iteration 31/ 60 | loss scale: 1.0 | number of nan iterations:   1 |\n"
+    )
     assert first("check", written(tmp_path / "megatron", hidden))["step"] == 31
 
 
@@ -146,24 +153,37 @@ def test_check_knows_spikes_stalls_leaks_and_a_collapsing_scale(log):
 
 
 def raised(message, prefix=""):
-    return "".join(prefix + line + "\n" for line in ("Traceback (most recent call last):", '  File "t.py", line 3', "    run()", *message.split("\n")))
+    return "".join(
+        prefix + line + "\n"
+        for line in ("Traceback (most recent call last):", '  File "t.py", line 3', "    run()", *message.split("\n"))
+    )
 
 
 ERRORS = {
     "memory": (raised("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."), "memory.oom", None),
-    "old": (raised("ModuleNotFoundError: No module named 'torch.distributed.pipelining'"), "process.failed", "old_pytorch_pipelining"),
+    "old": (
+        raised("ModuleNotFoundError: No module named 'torch.distributed.pipelining'"),
+        "process.failed",
+        "old_pytorch_pipelining",
+    ),
     "timeout": (
-        "[rank1]:[E ProcessGroupNCCL.cpp:523] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n",
+        "[rank1]:[E ProcessGroupNCCL.cpp:523] [Rank 1] "
+        "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n",
         "hang.collective",
         "nccl_timeout",
     ),
     "one gpu": (
-        raised("torch.distributed.DistBackendError: NCCL error in: x.cpp:1, invalid usage\nncclInvalidUsage: This usually\nLast error:\nDuplicate GPU detected : rank 1 and rank 0"),
+        raised(
+            "torch.distributed.DistBackendError: NCCL error in: x.cpp:1, invalid usage\n"
+            "ncclInvalidUsage: This usually\nLast error:\nDuplicate GPU detected : rank 1 and rank 0"
+        ),
         "process.failed",
         "nccl_duplicate_gpu",
     ),
     "the first rank's": (
-        raised("RuntimeError: Connection closed by peer", "[rank0]: ") + raised("mine.Broken: x", "[rank1]: ") + raised("ChildFailedError: "),
+        raised("RuntimeError: Connection closed by peer", "[rank0]: ")
+        + raised("mine.Broken: x", "[rank1]: ")
+        + raised("ChildFailedError: "),
         "process.failed",
         None,
     ),
@@ -196,9 +216,67 @@ torch.empty(2**50)
 
 def test_a_log_against_its_recording_and_its_real_crash(tmp_path):
     with (tmp_path / "log").open("w") as output:
-        subprocess.run([TRAINDIFF, "record", "-o", tmp_path / "run", "--", sys.executable, "-c", SCRIPT], stdout=output, stderr=output)
+        subprocess.run(
+            [TRAINDIFF, "record", "-o", tmp_path / "run", "--", sys.executable, "-c", SCRIPT],
+            stdout=output,
+            stderr=output,
+        )
     fields = report("diff", tmp_path / "run", tmp_path / "log")
     assert (fields["verdict"], fields["coverage"]["compared"]) == ("rounding", 40)
-    changed = written(tmp_path / "changed", (tmp_path / "log").read_text().replace("step 25 loss tensor(", "step 25 loss tensor(1"))
+    changed = written(
+        tmp_path / "changed", (tmp_path / "log").read_text().replace("step 25 loss tensor(", "step 25 loss tensor(1")
+    )
     assert first("diff", tmp_path / "run", changed)["step"] == first("diff", changed, tmp_path / "run")["step"] == 25
     assert first("check", tmp_path / "log")["cause"] == "memory.oom"
+
+
+def test_a_tiny_offset_on_one_repeated_batch_can_be_rounding(log):
+    smooth = [(step, 2 - step / 1000) for step in range(1, 100)]
+    assert verdict("diff", log(rows=smooth), log(lambda step, loss: loss + 3e-4, rows=smooth)) == "rounding"
+
+
+def test_a_few_late_values_that_are_far_apart_are_no_drift(log):
+    rows = ROWS[99::100]
+    assert verdict("diff", log(rows=rows), log(lambda step, loss: loss * (1.5 + step / 100), rows=rows)) == "diverged"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("Loss is nan, stopping training", "nonfinite.origin"),
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", "process.failed"),
+        (
+            "slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT 2025-01-01T00:00:00 DUE TO TIME LIMIT ***",
+            "process.failed",
+        ),
+    ],
+)
+def test_a_last_line_that_ends_the_run_needs_no_traceback(log, line, cause):
+    assert first("check", log(end=line + "\n"))["cause"] == cause
+
+
+def test_an_error_that_the_script_tells_of_and_survives_is_no_finding(log):
+    assert verdict("check", log(end="OSError: no network\n" + "saving the model\n" * 6)) == "healthy"
+
+
+def test_a_log_of_the_micro_batches_mean_fits_its_recording(tmp_path):
+    import torch
+
+    from runs import recorded
+
+    rows = []
+
+    def run(model, data):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step, (inputs, labels) in enumerate(data):
+            optimizer.zero_grad()
+            losses = []
+            for x, y in zip(inputs.chunk(4), labels.chunk(4)):
+                losses.append(torch.nn.functional.cross_entropy(model(x), y))
+                losses[-1].backward()
+            optimizer.step()
+            rows.append((step, sum(losses).item() / 4))
+
+    recording = recorded(tmp_path / "run", run=run)
+    assert verdict("diff", recording, written(tmp_path / "mean", plain(rows))) == "rounding"
+    assert verdict("diff", recording, written(tmp_path / "half", plain((s, 2 * v) for s, v in rows))) == "diverged"

@@ -88,7 +88,9 @@ def test_two_losses_and_two_runs_name_the_flag_that_picks(tmp_path, clean):
 
     both = written(tmp_path / "both", plain(curve(seed=1)) + plain(ROWS))
     assert "--run 1 to --run 2" in refusal("diff", clean, both)
-    assert [verdict("diff", clean, both, "--run", run) for run in ("1", "2", "last")] == ["diverged"] + 2 * ["identical"]
+    assert [verdict("diff", clean, both, "--run", run) for run in ("1", "2", "last")] == ["diverged"] + 2 * [
+        "identical"
+    ]
 
     named = written(tmp_path / "named", "run,step,loss\n" + lines("x,{step},9\ny,{step},{loss}", ROWS))
     assert "x, y. Pick one with --run" in refusal("check", named)
@@ -130,7 +132,9 @@ def test_bad_input_is_refused_by_its_cause(tmp_path, name):
 
 
 def test_bombs_and_endless_lines_are_refused(tmp_path):
-    assert "200 times" in refusal("check", written(tmp_path / "bomb", gzip.compress(b"x" * 999 + b"\n" * 1 + bytes(2**24)) * 200))
+    assert "200 times" in refusal(
+        "check", written(tmp_path / "bomb", gzip.compress(b"x" * 999 + b"\n" * 1 + bytes(2**24)) * 200)
+    )
     assert "128 MiB" in refusal("check", "/dev/zero")
 
 
@@ -167,7 +171,8 @@ for name, every, rate in (("fine", 1, 0.05), ("coarse", 4, 0.05), ("fast", 1, 0.
     torch.manual_seed(0)
     data = [{"x": x, "labels": x[:3].argmax()} for x in torch.randn(96, 8)]
     arguments = transformers.TrainingArguments(
-        name, num_train_epochs=2, logging_steps=every, learning_rate=rate, save_strategy="no", report_to=[], use_cpu=True
+        name, num_train_epochs=2, logging_steps=every, learning_rate=rate,
+        save_strategy="no", report_to=[], use_cpu=True
     )
     with open(name + ".log", "w", buffering=1) as log:
         sys.stdout = sys.stderr = log
@@ -183,9 +188,17 @@ def test_hugging_faces_own_logs_and_a_recording(tmp_path):
     state = tmp_path / "fine" / "trainer_state.json"
     # Without its bars, the printed log has no steps.
     for name in ("fine", "coarse"):
-        printed = (line[line.index("{") :] for line in (tmp_path / f"{name}.log").read_text().splitlines() if "{" in line)
+        printed = (
+            line[line.index("{") :] for line in (tmp_path / f"{name}.log").read_text().splitlines() if "{" in line
+        )
         written(tmp_path / f"{name}.out", "\n".join(printed))
-    for other, count in (("fine.log", 24), ("fine.out", 24), ("coarse.log", 6), ("coarse.out", 6), ("coarse/trainer_state.json", 6)):
+    for other, count in (
+        ("fine.log", 24),
+        ("fine.out", 24),
+        ("coarse.log", 6),
+        ("coarse.out", 6),
+        ("coarse/trainer_state.json", 6),
+    ):
         fields = report("diff", state, tmp_path / other)
         assert (fields["verdict"], fields["coverage"]["compared"]) == ("rounding", count), other
     finding = first("diff", tmp_path / "fine.log", tmp_path / "fast.log")
@@ -211,3 +224,30 @@ def test_mindspores_own_loss_monitor(tmp_path):
     printed = subprocess.run([python_for("mindspore"), "-c", MINDSPORE], cwd=tmp_path, capture_output=True, check=True)
     fields = report("diff", tmp_path / "plain", written(tmp_path / "monitor", printed.stdout))
     assert (fields["verdict"], fields["coverage"]["compared"]) == ("rounding", 30)
+
+
+@pytest.mark.parametrize("write", [lambda rows: table(rows).replace("None", ""), json_lines], ids=["csv", "json"])
+def test_an_empty_loss_may_be_nan_unless_it_is_logged_only_now_and_then(tmp_path, clean, write):
+    def blanked(is_blank):
+        return written(tmp_path / "b", write([(step, None if is_blank(step) else loss) for step, loss in ROWS]))
+
+    for command in (["check"], ["diff", clean]):
+        fields = report(*command, blanked(lambda step: step > 40))
+        assert (fields["verdict"], "empty after step 40" in notes(fields)) == ("inconclusive", True)
+    assert "empty at step 17" in notes(report("check", blanked(lambda step: step == 17)))
+    fields = report("check", blanked(lambda step: step % 7))
+    assert (fields["verdict"], "empty" in notes(fields)) == ("healthy", False)
+
+
+def test_two_runs_that_print_in_turn_are_ambiguous_and_two_ranks_are_not(tmp_path, clean):
+    def in_turn(others):
+        return written(tmp_path / "b", plain(row for pair in zip(ROWS, others) for row in pair))
+
+    assert "--run" in refusal("diff", clean, in_turn([(step, loss + 1) for step, loss in ROWS]))
+    assert verdict("diff", clean, tmp_path / "b", "--run", 1) == "identical"
+    assert "Their mean" in notes(report("check", in_turn(curve(seed=1))))
+
+
+def test_a_nan_that_a_restart_wrote_over_is_told(tmp_path):
+    log = written(tmp_path / "a", plain([*ROWS[:30], (31, float("nan")), (32, float("nan")), *ROWS[20:]]))
+    assert "NaN or Inf at step 31" in notes(report("check", log))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -45,6 +46,9 @@ class Arrays(abc.ABC):
             if (fingerprint := self.take(tensor, Role.parameter)) is not None:
                 total.add_fingerprint(place, 0, fingerprint)
         return total
+
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def settle(self) -> None:
         return

@@ -49,17 +49,19 @@ def listen(step: Step, forward: Forward, held: Gradients) -> None:
     step.session.clock.enter("backward", "forward")
     if step.detailed:
         step.generators.check_all("loss")
-        for model in step.used:
-            for named in model.buffers():
-                step.record(Kind.updated_buffer, named.name, named.tensor)
-        for named, gradient in held:
-            step.record(Kind.gradient, named.name, gradient, "before", cut=named.cut)
+        with step.fingerprinter.together():
+            for model in step.used:
+                for named in model.buffers():
+                    step.record(Kind.updated_buffer, named.name, named.tensor)
+            for named, gradient in held:
+                step.record(Kind.gradient, named.name, gradient, "before", cut=named.cut)
     forward.listening = True
 
 
 def record_gradients(step: Step, gradients: Gradients, moment: str, scale: Scale = None) -> None:
-    for named, gradient in gradients if step.detailed else ():
-        step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
+    with step.fingerprinter.together():
+        for named, gradient in gradients if step.detailed else ():
+            step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
     cuts, names = [named.cut for named, _ in gradients], [named.name for named, _ in gradients]
     total = step.record_total("gradient", [each for _, each in gradients], cuts=cuts, names=names)
     step.annotate(total, "@scale", scale)

@@ -21,6 +21,9 @@ from .summary import Summaries
 # whole validation set can fall into one step.
 _TRAINING_CALLS = 65536
 _EVALUATION_CALLS = 4096
+# Past this many, calls without gradients are left out. A large batch has larger fingerprints, and counts for more.
+_LAST_EVALUATION_CALL = 3 * _EVALUATION_CALLS
+_SAMPLES_OF_CALL = 64
 
 
 Listening = tuple[str, int, int, tuple[int, ...]]  # a call's name and id, its step, and its batch sizes
@@ -35,6 +38,7 @@ class Forward:
         self._thread = 0
         self._counted_step = -1
         self._calls = 0
+        self._evaluated = 0  # calls without gradients, by that count
         # With no count of its changes, a tensor is only remembered as met, and as a batch.
         self._seen: dict[int, tuple[weakref.ref[Tensor], int | None, Fingerprints]] = {}
         self._summaries = Summaries(step)
@@ -130,6 +134,9 @@ class Forward:
             # Whatever comes between the last backward pass or update and this call is taken for loading data.
             phase = "forward" if gradients else "evaluation"
             clock.enter(phase, "evaluation" if not gradients else None if clock.phase == "forward" else "data")
+        if not gradients and self._has_evaluated_enough():
+            self._stack.append(self._new_call(module, frame, None, opaque=True))
+            return
         self._session.flush_if_large()
         received = self._enter_micro_batch(place, inputs, frame)
         if step.steering is not None:
@@ -141,8 +148,8 @@ class Forward:
             self.fed_args = replace_inputs(framework, framework.unwrapped(module), args, keywords, fed)
             inputs = [(slot, fed.get(slot, tensor)) for slot, tensor in inputs]
 
-        limit = _TRAINING_CALLS if gradients else _EVALUATION_CALLS
-        opaque = not step.detailed or self._session.options.level == "step" or self._calls >= limit
+        is_full = self._calls >= _TRAINING_CALLS or (not gradients and self._evaluated >= _EVALUATION_CALLS)
+        opaque = not step.detailed or self._session.options.level == "step" or is_full
         call = self._new_call(module, frame, place, opaque or framework.is_compiled(module))
         self._stack.append(call)
         if step.detailed:
@@ -154,6 +161,12 @@ class Forward:
             self._record_batch(call, place, inputs, received)
         if step.detailed:
             self._record_inputs(call, inputs)
+
+    def _has_evaluated_enough(self) -> bool:
+        if self._evaluated < _LAST_EVALUATION_CALL or self._counted_step != self._session.recorder.step:
+            return False
+        self._step.note_hidden("evaluation")
+        return self._step.steering is None
 
     def _is_ignored(self, module: Module, inputs: Tensors, frame: FrameType) -> bool:
         """Whether a top-level call is no part of the training."""
@@ -175,7 +188,7 @@ class Forward:
         if is_new_step or len(self.loss_targets) > _TRAINING_CALLS:
             self.loss_targets.clear()
         if is_new_step:
-            self._counted_step, self._calls = self._session.recorder.step, 0
+            self._counted_step, self._calls, self._evaluated = self._session.recorder.step, 0, 0
 
     def _record_batch(self, call: Call, place: Place, inputs: Tensors, received: Tensors) -> None:
         step = self._step
@@ -236,7 +249,9 @@ class Forward:
         attributes["@class"] = framework.class_name(module)
         attributes["@depth"] = len(self._stack) - 1
         attributes["@training"] = bool(module.training)
-        attributes["@gradients"] = framework.gradients_enabled()
+        attributes["@gradients"] = gradients = framework.gradients_enabled()
+        if not gradients:
+            self._evaluated += max(1, self._step.batch_sizes[0] // _SAMPLES_OF_CALL)
         if call.opaque and framework.children(module):
             attributes["@opaque"] = True
         if inputs and (precision := framework.precision(module, inputs[0][1])) is not None:

@@ -25,6 +25,9 @@ class Fingerprinter(Protocol):
 
     def total(self, tensors: Iterable[Tensor], cuts: Iterable[Cut | None] | None = None) -> Total: ...
 
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        """Nothing changes the tensors that are taken inside this, so a device may read many in one launch."""
+
     def settle(self) -> None: ...
 
 

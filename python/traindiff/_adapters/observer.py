@@ -28,6 +28,9 @@ class Observer:
     def conclude(self) -> None:
         self.step.notice_update()
 
+    def record_last_loss(self) -> None:
+        """Only where the framework's graph tells a loss from other numbers."""
+
     def end_step(self) -> None:
         """Record what the framework has kept count of."""
 

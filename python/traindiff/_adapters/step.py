@@ -43,6 +43,7 @@ class Step:
         self.micro_batch_open = False
         self._index = self.session.recorder.step
         self._updated: set[str] = set()
+        self._hidden: set[str] = set()
         self._begun = False
         self._roots_called: set[Model] = set()  # in this micro-batch
         self._after_backward: tuple[list[Model], object] | None = None  # the models in use then, and their weights
@@ -78,6 +79,12 @@ class Step:
             if self.parameters():  # a model that was freed has changed too, but can't be read
                 self.record_updated(self.parameters())
             self.session.recorder.note_update()
+
+    def note_hidden(self, what: str) -> None:
+        """Says once in a step that a part of it could not be recorded."""
+        if what not in self._hidden:
+            self._hidden.add(what)
+            self.session.emit(Kind.total, "hidden", what)
 
     def note_backward(self) -> None:
         self.micro_batch_open = False
@@ -128,7 +135,8 @@ class Step:
         if self.steering is not None:
             self.steering.meet(model, gradients, has_run)
         if self.detailed:
-            self.record_weights(model)
+            with self.fingerprinter.together():
+                self.record_weights(model)
         if not self._begun:
             self.session.environment.begin_step()
             self.session.memory_at_start = self.session.memory_at_start or memory()
@@ -235,8 +243,8 @@ class Step:
 
     def record_updated(self, parameters: Sequence[Named]) -> None:
         self._updated.update(named.name for named in parameters)
-        if self.detailed:
-            for named in parameters:
+        with self.fingerprinter.together():
+            for named in parameters if self.detailed else ():
                 self.record_parameter(Kind.updated_weight, named, named.values, named.cut)
         if not self.detailed and (buffers := [named.tensor for model in self.used for named in model.buffers()]):
             self.record_total("buffer", list(filter(self.framework.is_floating, buffers)))

@@ -32,8 +32,9 @@ class Group(NamedTuple):
 def before(step: Step, class_name: str, groups: Sequence[Group], scale: Scale = None, skipped: Scale = None) -> None:
     """`scale` and `skipped` are for an optimizer that unscales the gradients itself, and skips the step itself."""
     label = begin(step, [member for group in groups for member in group.members])
-    for index, group in enumerate(groups):
-        record_group(step, class_name, (label, str(index)), group, scale, skipped)
+    with step.fingerprinter.together():
+        for index, group in enumerate(groups):
+            record_group(step, class_name, (label, str(index)), group, scale, skipped)
 
 
 def begin(step: Step, members: Sequence[Member]) -> str:
@@ -67,8 +68,9 @@ def record_group(
 
 
 def after(step: Step, members: Sequence[Member]) -> None:
-    for member in members if step.detailed else ():
-        _record_state(step, Kind.updated_state, member)
+    with step.fingerprinter.together():
+        for member in members if step.detailed else ():
+            _record_state(step, Kind.updated_state, member)
     _summarise_state(step, members, "after")
     direct = [member.named for member in members if member.stepped is member.named.tensor]
     if direct or not members:

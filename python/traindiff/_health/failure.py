@@ -10,14 +10,16 @@ import traceback
 from .. import _core
 from .._environment.facts import Value
 from .._environment.numerics import FRAMEWORKS
-from .journal import frame_text, shortened
+from .journal import OWN_FOLDER, frame_text, shortened
 from .vitals import memory
 
 _LONGEST_MESSAGE = 1500
 
 
 def describe(error: BaseException) -> dict[str, Value]:
-    frames = traceback.walk_tb(error.__traceback__)
+    frames = (
+        each for each in traceback.walk_tb(error.__traceback__) if not each[0].f_code.co_filename.startswith(OWN_FOLDER)
+    )
     stack = [frame_text(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
     facts: dict[str, Value] = {"@message": _message(error), "@stack": "\n".join(shortened(stack))}
     if (cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__)) is not None:

@@ -19,10 +19,10 @@ _TICK_SECONDS = 0.25
 # A process has stalled after three times its longest recent step, within these bounds. One that is alone waits for
 # nobody, so it gets longer.
 _STALL_STEPS = 3
-_FIRST_STALL_SECONDS = {True: 1.0, False: 10.0}
+_FIRST_STALL_SECONDS = {True: 1.0, False: 5.0}
 _LATEST_STALL_SECONDS = 60.0
 _MOST_FRAMES = 40
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Entry(NamedTuple):
@@ -106,7 +106,7 @@ class Journal:
 def stack_of(frame: FrameType | None) -> list[str]:
     lines = []
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        if not frame.f_code.co_filename.startswith(OWN_FOLDER):
             lines.append(frame_text(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         frame = frame.f_back
     return shortened(lines[::-1])
@@ -128,7 +128,7 @@ def users_line(frames: Iterable[tuple[str, int]]) -> str:
     """Of paths and lines from the innermost out: the first that is no library's, or else the first outside PyTorch."""
     fallback = ""
     for path, line in frames:
-        if path.startswith(_OWN_FOLDER):
+        if path.startswith(OWN_FOLDER):
             continue
         place = frame_text(path, line, "").removesuffix(" in ")
         if "/" not in place and not place.startswith("<frozen"):

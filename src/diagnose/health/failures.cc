@@ -105,6 +105,17 @@ std::optional<Finding> first_failure(const World& world, const Processes& proces
   if (!has_own_error && !vanished.empty() && outlived) {
     Finding finding = of_death("R" + rank_list(vanished).substr(1), signal_in_launchers_message(processes), processes);
     finding.ranks = std::move(vanished);
+    // It left no word, but the others were at about the same place.
+    for (const auto& [rank, process] : world.ranks) {
+      const Attributes* last = process.failure ? &process.failure->attributes
+                               : process.stall ? &process.stall->attributes
+                                               : nullptr;
+      if (last == nullptr || finding.step) continue;
+      finding.phase = phase_named(text(*last, "@phase").value_or(""));
+      if (finding.phase != Phase::setup) finding.step = step_in(*last);
+    }
+    if (!finding.step && report.coverage.steps > 0)
+      std::tie(finding.step, finding.phase) = std::pair(report.coverage.steps, Phase::data);
     return finding;
   }
   if (failed.empty()) return std::nullopt;

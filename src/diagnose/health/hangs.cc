@@ -74,9 +74,10 @@ Finding hang_at(const Process& process, const Event& call) {
   const Attributes last = process.stall     ? process.stall->attributes
                           : process.failure ? process.failure->attributes
                                             : Attributes();
+  const std::optional<int64_t> step = step_in(call.attributes.contains("@step") ? call.attributes : last);
   return {.cause = is_transfer(call) ? "hang.p2p" : "hang.collective",
-          .step = step_in(call.attributes.contains("@step") ? call.attributes : last),
-          .phase = phase_named(text(last, "@phase").value_or("")),
+          .step = step,
+          .phase = phase_named(text(last, "@phase").value_or(step > 0 ? "data" : "")),
           .evidence = {{"call", call.name}, {"source", text(call.attributes, "@source").value_or("")}}};
 }
 
@@ -279,8 +280,8 @@ std::optional<Hang> follow_waits(const World& world, double patience) {
     if (ends.empty()) hang.proof = Proof::certain;
     finding.fix = has_left ? "give all ranks the same number of batches, and keep collectives out of branches that "
                              "only some ranks take."
-                           : "keep collectives out of branches that only some ranks take; or if that rank is only slow "
-                             "there, raise the timeout.";
+                           : "see what that rank waits for there, and keep collectives out of branches that only some "
+                             "ranks take. If it is only slow, raise the timeout.";
   }
   finding.summary = fmt::format("{}", fmt::join(sentences, " "));
   finding.summary += is_transfer(*first->blocked) ? transfers_text(world, *first)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "diagnose/health/origin_kind.h"
 #include "diagnose/health/rerun.h"
@@ -18,6 +19,8 @@ constexpr size_t kRunUpSteps = 40;
 constexpr double kBlownWeights = 10;
 constexpr double kBlownLoss = 100;
 constexpr double kOutlandishBatch = 100;
+// Of the steps: a script that leaves out this many batches is no longer training on its data.
+constexpr double kCommonDrops = 0.1;
 
 // No scaler starts above 2^32, so after this many halvings it is no longer the scale that overflows.
 constexpr int64_t kMostSkips = 40;
@@ -53,6 +56,23 @@ Symptoms symptoms_of(const std::vector<RankStep>& ranks) {
     seen.gradients |= !std::isfinite(gradient_norm.value_or(0));
   }
   return seen;
+}
+
+// Whether the script saw a bad result, went on to another batch, and kept nothing of the first.
+bool drops_bad_pass(const RankStep& rank) {
+  std::unordered_set<uint32_t> training_calls;
+  bool has_loss = false;
+  for (const Event& event : rank.step.events) {
+    if (event.kind == Kind::call && number(event.attributes, "@gradients") == 1) training_calls.insert(event.call);
+    has_loss |= event.kind == Kind::loss;
+    const bool is_kept = event.kind == Kind::loss || event.kind == Kind::updated_buffer ||
+                         (event.kind == Kind::output && !training_calls.contains(event.call));
+    if (is_kept && event.tensor && is_bad(*event.tensor, event.kind == Kind::loss)) return false;
+    if (event.kind == Kind::total && event.slot != "training" &&
+        std::isnan(number(event.attributes, "@norm").value_or(0)))
+      return false;
+  }
+  return has_loss && rank.step.complete;
 }
 
 const BatchSize* outlandish(const Signs& step, const std::deque<Signs>& recent) {
@@ -182,6 +202,14 @@ void NonfiniteRule::add(const std::vector<RankStep>& ranks, const Signs& signs) 
   recent_.push_back(signs);
   if (recent_.size() > kRunUpSteps) recent_.pop_front();
   if (seen.forward) origin_ = trace(ranks, Phase::forward, signs.step);
+  if (origin_ && !seen.weights && !seen.gradients && std::ranges::all_of(ranks, drops_bad_pass)) {
+    if (dropped_) {
+      ++dropped_->count;
+    } else {
+      dropped_ = origin_;
+    }
+    origin_.reset();
+  }
   if (!origin_ && seen.weights) origin_ = trace(ranks, seen.gradients ? Phase::backward : Phase::update, signs.step);
   if (origin_) blame_run_up(*origin_);
 }
@@ -193,6 +221,13 @@ void NonfiniteRule::finish(bool is_live, Report& report) {
       !scale_ && in_streak_ && (streak_->length >= kMostSkips || (!is_live && streak_->length == skipped_));
   if (!origin_ && (collapsed || stuck) && !streak_->origin.cause.empty()) origin_ = streak_->origin;
   if (origin_) report.findings.push_back(*origin_);
+  if (dropped_) {
+    const int64_t count = std::exchange(dropped_->count, 1);
+    dropped_->summary +=
+        fmt::format(" The script left such a batch out in {}, and the weights are unharmed.", plural(count, "step"));
+    const bool is_common = count > 1 && static_cast<double>(count) > kCommonDrops * static_cast<double>(steps_);
+    (is_common && !origin_ ? report.findings : report.notes).push_back(*dropped_);
+  }
   if (collapsed) {
     report.findings.push_back(
         {.cause = "amp.scale",

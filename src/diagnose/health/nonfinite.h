@@ -36,8 +36,9 @@ class NonfiniteRule {
   std::string run_;
   Header header_;
   std::optional<Finding> origin_;
-  std::optional<Signs> first_;  // of the model's training
-  std::deque<Signs> recent_;    // those that were finite
+  std::optional<Finding> dropped_;  // the first pass that the script did not train on, with the count of all
+  std::optional<Signs> first_;      // of the model's training
+  std::deque<Signs> recent_;        // those that were finite
   std::optional<Streak> streak_;
   bool in_streak_ = false;
   int64_t skipped_ = 0;

@@ -123,7 +123,10 @@ Explanation of_code(const Origin& origin, const IndexedStep& step) {
   const bool has_large_inputs = largest >= (is_narrow(made.dtype) ? kRootOfLargestFloat16 / 4 : 1e18);
   if (is_near_overflow(made) || (made.dtype != DType::float16 && is_narrow(made.dtype))) return overflow_of(made.dtype);
   if (in_forward && made.statistics.nans > 0 && has_softmax(origin, operators)) {
-    if (has_large_inputs) return overflow_of(made.dtype);
+    // Scores that are only multiplied have no mask.
+    const bool has_only_products = uses_any(operators, "Softmax") && uses_any(operators, "Mm Bmm") &&
+                                   !uses_any(operators, "Add Sub Baddbmm Log IndexPut") && !has_mask(origin);
+    if (has_large_inputs || has_only_products) return overflow_of(made.dtype);
     if (has_mask(origin) || origin.operation != nullptr || !uses_any(operators, "Log Sqrt Rsqrt")) {
       return {"masked_softmax",
               "A softmax gives that for a row that is -Inf throughout, as when every position is masked.",

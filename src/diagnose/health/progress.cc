@@ -35,6 +35,7 @@ struct Trend {
   double late = 0;
   double slope = 0;  // for each step
   bool falls = false;
+  bool barely_falls = false;
   bool rises = false;
   bool is_clear = false;
 };
@@ -58,18 +59,22 @@ Trend trend_of(std::span<const float> losses) {
     return noise * std::sqrt(1 / static_cast<double>(early_steps) + 1 / static_cast<double>(part));
   };
   // An easy task is learnt within the first few steps.
-  for (const size_t steps : {size_t{3}, std::min<size_t>(part, 20), part}) {
+  for (const size_t steps : {size_t{3}, std::min<size_t>(part, 10), std::min<size_t>(part, 20), part}) {
     trend.falls |=
         mean_of(losses.first(steps)) - trend.late >
         std::max(kEarlyFall * std::abs(trend.early), (steps == part ? 1 : 1.5) * kStandardErrors * error(steps));
   }
   const auto rest = static_cast<double>(losses.size() - part);
-  trend.falls |= -slope_of(losses.subspan(part)) > std::max(kLastingFall * std::abs(trend.early) / rest,
-                                                            kStandardErrors * noise / std::sqrt(spread_of(rest)));
+  const double fall = -slope_of(losses.subspan(part));
+  const double chance = kStandardErrors * noise / std::sqrt(spread_of(rest));
+  const bool slopes_down = fall > std::max(kLastingFall * std::abs(trend.early) / rest, chance);
+  trend.barely_falls = !trend.falls && slopes_down && fall < 2 * chance;
+  trend.falls |= slopes_down && !trend.barely_falls;
   trend.rises = trend.late - trend.early >
                 std::max(kLargestHiddenFall * std::abs(trend.early), 3 * kStandardErrors * error(part));
   trend.is_clear =
-      trend.early - trend.late + kStandardErrors * error(part) < kLargestHiddenFall * std::abs(trend.early);
+      trend.early - trend.late + kStandardErrors * error(part) < kLargestHiddenFall * std::abs(trend.early) &&
+      mean_of(losses.first(std::min<size_t>(part, 10))) - trend.late < kLargestHiddenFall * std::abs(trend.early);
   return trend;
 }
 
@@ -80,7 +85,8 @@ void ProgressRule::add(const Signs& signs) {
   if (!std::isfinite(signs.loss.value_or(NAN))) return;
   if (!first_) first_ = signs;
   if (!first_->weight_norm) first_->weight_norm = signs.weight_norm;
-  last_ = signs;
+  last_step_ = signs.step;
+  last_rate_ = signs.learning_rate;
   losses_.push_back(static_cast<float>(*signs.loss));
   if (!signs.series.empty() && series_.size() < 2) series_.insert(signs.series);
   largest_rate_ = std::max(largest_rate_, signs.learning_rate.value_or(0));
@@ -96,7 +102,7 @@ void ProgressRule::finish(Report& report) const {
   const bool is_frozen = first_->weight_norm && weight_change_ < kFrozenWeights;
   if ((trend.falls && (!is_frozen || weight_change_ > 0)) || std::abs(trend.late) < kSolved) return;
   // A log may have only every tenth step.
-  const int64_t steps = std::max<int64_t>(last_.step - first_->step + 1, std::ssize(losses_));
+  const int64_t steps = std::max<int64_t>(last_step_ - first_->step + 1, std::ssize(losses_));
   const double slope = trend.slope * static_cast<double>(losses_.size()) / static_cast<double>(steps);
   Finding finding{
       .cause = "loss.stalled",
@@ -106,7 +112,9 @@ void ProgressRule::finish(Report& report) const {
                              "last, and its slope is {} a step.",
                              plural(steps, "step"), trend.early, trend.late, rough(slope)),
       .evidence = {{"early", trend.early}, {"late", trend.late}, {"slope", slope}},
-      .fix = "check that targets belong to their inputs, and try to overfit one batch; then try other learning rates."};
+      .fix =
+          "check that targets belong to their inputs, and try to overfit one batch; then try other learning rates. "
+          "Weights that were loaded may have converged already."};
   const auto because = [&](const std::string& why, const char* fix) {
     finding.summary += " " + why;
     finding.fix = fix;
@@ -128,10 +136,13 @@ void ProgressRule::finish(Report& report) const {
   }
   if (!has_reason && (losses_.size() < kStepsToTell || !trend.is_clear)) return;
   const bool warms_up =
-      last_.learning_rate == largest_rate_ && largest_rate_ > 2 * first_->learning_rate.value_or(largest_rate_);
+      last_rate_ == largest_rate_ && largest_rate_ > 2 * first_->learning_rate.value_or(largest_rate_);
   const char* excuse = !from_start_ || first_->has_state ? " But this is not the training's start."
                        : warms_up                        ? " But the learning rate is still warming up."
-                                                         : "";
+                       : std::min(trend.early, trend.late) < 0 && !trend.rises
+                           ? " But a loss below 0, such as a policy's, need not fall."
+                       : trend.barely_falls ? " But it may be falling slowly."
+                                            : "";
   const bool may_be_excused = !has_reason || trend.rises || (is_frozen && warms_up);
   if (!may_be_excused) excuse = "";
   finding.summary += excuse;

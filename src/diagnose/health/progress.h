@@ -24,7 +24,8 @@ class ProgressRule {
   bool from_start_;
   std::vector<float> losses_;
   std::optional<Signs> first_;
-  Signs last_;
+  int64_t last_step_ = 0;
+  std::optional<double> last_rate_;
   std::set<std::string> series_;
   double largest_rate_ = 0;
   double largest_gradient_ = 0;

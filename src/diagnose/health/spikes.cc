@@ -39,7 +39,7 @@ struct Noise {
   double largest_rise = 0;
 };
 
-Noise noise_of(const std::deque<Signs>& window) {
+Noise noise_of(std::span<const Signs> window) {
   std::vector<double> losses;
   std::vector<double> changes;
   for (const Signs& each : window) {
@@ -57,7 +57,7 @@ Noise noise_of(const std::deque<Signs>& window) {
   return noise;
 }
 
-bool is_spike(const Signs& now, const std::deque<Signs>& window, double first_loss, double& level) {
+bool is_spike(const Signs& now, std::span<const Signs> window, double first_loss, double& level) {
   // Most steps end here, with no need for medians.
   const auto is_higher = [&](const Signs& each) { return each.loss >= now.loss; };
   if (std::any_of(window.end() - kFewestBefore / 2, window.end(), is_higher)) return false;
@@ -185,8 +185,9 @@ void SpikeRule::add(const Signs& signs) {
   Series& series = series_[signs.series];
   if (!series.first_loss) series.first_loss = signs.loss;
   double level = 0;
-  if (series.window.size() >= kFewestBefore && signs.step >= series.calm_from &&
-      is_spike(signs, series.window, *series.first_loss, level)) {
+  const auto window = std::span(series.recent).last(std::min(series.recent.size(), kSpikeWindow));
+  if (window.size() >= kFewestBefore && signs.step >= series.calm_from &&
+      is_spike(signs, window, *series.first_loss, level)) {
     series.calm_from = signs.step + 2 * static_cast<int64_t>(kLeadSteps);
     if (first_) {
       ++first_->count;
@@ -196,7 +197,7 @@ void SpikeRule::add(const Signs& signs) {
                 .phase = Phase::loss,
                 .summary = fmt::format("The loss jumps to {:.4g} from about {:.4g}.", *signs.loss, level),
                 .evidence = {{"loss", *signs.loss}, {"usual", level}}};
-      std::vector<Signs> steps(series.window.begin(), series.window.end());
+      std::vector<Signs> steps(window.begin(), window.end());
       steps.push_back(signs);
       find_first_mover(steps, level, *first_);
       first_series_ = signs.series;
@@ -204,8 +205,9 @@ void SpikeRule::add(const Signs& signs) {
       peak_ = *signs.loss;
     }
   }
-  series.window.push_back(signs);
-  if (series.window.size() > kSpikeWindow) series.window.pop_front();
+  if (series.recent.size() == 10 * kSpikeWindow)
+    series.recent.erase(series.recent.begin(), series.recent.end() - kSpikeWindow);
+  series.recent.push_back(signs);
 }
 
 std::optional<Finding> SpikeRule::finish() const {

@@ -1,10 +1,10 @@
 // loss.spike: a loss far above its recent noise, and what moved first.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "diagnose/health/signs.h"
 #include "diagnose/report.h"
@@ -19,7 +19,7 @@ class SpikeRule {
 
  private:
   struct Series {
-    std::deque<Signs> window;
+    std::vector<Signs> recent;  // the window, and some steps before it
     std::optional<double> first_loss;
     int64_t calm_from = 0;  // a spike's own steps are no new one
   };

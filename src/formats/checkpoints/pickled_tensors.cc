@@ -135,6 +135,10 @@ class Walker {
     const std::string_view maker = node.name();
     if (maker == "_rebuild_tensor" || maker == "_rebuild_tensor_v2" || maker == "_rebuild_tensor_v3") {
       add_torch_tensor(node, path);
+    } else if (maker.starts_with("_rebuild_from_type") && !node.argument(0).name().starts_with("_rebuild_from_type")) {
+      // A subclass, or a tensor with attributes: (what makes it, its class, the maker's arguments, its attributes).
+      return add_if_tensor({.type = Node::Type::call, .callee = &node.argument(0), .arguments = &node.argument(2)},
+                           path);
     } else if (maker == "_reconstruct" || maker == "_frombuffer") {
       add_array(node, path, std::nullopt);
     } else if (node.type == Node::Type::persistent || maker == "_rebuild_qtensor" ||
@@ -151,7 +155,10 @@ class Walker {
   void add_torch_tensor(const Node& call, const std::string& path) {
     const Node& id = call.argument(0).item(0);
     const auto dtype = torch_dtype(call.name().ends_with("v3") ? call.argument(6) : id.item(1));
-    if (!dtype || !storages_.find || call.argument(0).type != Node::Type::persistent) {
+    // A view that is to be conjugated or negated says so in a last argument.
+    const Node& flags = call.argument(call.name().ends_with("v3") ? 7 : 6);
+    if (!dtype || flags.field("conj").integer != 0 || flags.field("neg").integer != 0 || !storages_.find ||
+        call.argument(0).type != Node::Type::persistent) {
       checkpoint_.unread.push_back(path);
       return;
     }

@@ -1,6 +1,7 @@
 #include "formats/logs/attempts.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -13,6 +14,7 @@ constexpr int64_t kLeadOfRanks = 8;
 // A run that starts again and repeats itself this closely is the same run.
 constexpr double kSameRun = 1e-3;
 constexpr size_t kLevelPoints = 5;
+constexpr size_t kFewestInTurn = 20;
 
 // How far a step may go back and still be another rank's.
 int64_t slack_of(const Points& points) {
@@ -27,9 +29,33 @@ int64_t slack_of(const Points& points) {
   return back > 2 && 4 * back > points.size() ? std::min(kLeadOfRanks * interval, (most.step - least.step) / 2) : 0;
 }
 
+bool rises(const Points& points) {
+  return std::ranges::adjacent_find(points, std::greater_equal(), &Point::step) == points.end();
+}
+
+// Two ranks' losses cross as their batches change. Two runs that print in turn keep their distance.
+std::optional<std::array<Points, 2>> runs_in_turn(const Points& run) {
+  if (run.size() % 2 != 0 || run.size() < 2 * kFewestInTurn) return std::nullopt;
+  std::array<Points, 2> runs;
+  double distance = 0;
+  double changes = 0;
+  size_t ups = 0;
+  for (size_t i = 0; i < run.size(); i += 2) {
+    const double gap = run[i + 1].value - run[i].value;
+    if (run[i].step != run[i + 1].step || !(gap * (run[1].value - run[0].value) > 0)) return std::nullopt;
+    distance += std::abs(gap);
+    changes += i > 0 ? std::abs(run[i].value - run[i - 2].value) : 0;
+    ups += i > 0 && run[i].value > run[i - 2].value ? 1 : 0;
+    runs[0].push_back(run[i]);
+    runs[1].push_back(run[i + 1]);
+  }
+  const bool has_placeholder = run[0].value == -1 || run[1].value == -1 || run[0].value * run[1].value == 0;
+  if (has_placeholder || distance < 3 * changes || 5 * ups < runs[0].size() || !rises(runs[0])) return std::nullopt;
+  return runs;
+}
+
 void merge_repeats(Points& run, bool last_counts, Attempts& attempts) {
-  const auto goes_back = [](const Point& x, const Point& y) { return y.step <= x.step; };
-  if (std::ranges::adjacent_find(run, goes_back) == run.end()) return;
+  if (rises(run)) return;
   std::ranges::stable_sort(run, {}, &Point::step);
   Points merged;
   std::vector<double> values;
@@ -43,6 +69,12 @@ void merge_repeats(Points& run, bool last_counts, Attempts& attempts) {
     attempts.firsts.push_back(run[first]);
     merged.back().value = mean_of_ranks(values);
     differing += values.front() != values.back() ? 1 : 0;
+  }
+  // Ranks print every step. What stands beside only a few is a summary, such as an epoch's mean.
+  for (size_t i = 0; !last_counts && 4 * (run.size() - merged.size()) <= merged.size() && i < merged.size(); ++i) {
+    if (merged[i].value == attempts.firsts[i].value || !std::isfinite(merged[i].value)) continue;
+    merged[i] = attempts.firsts[i];
+    if (!attempts.summary_at) attempts.summary_at = merged[i].step;
   }
   attempts.has_unnamed_ranks |= 2 * differing > merged.size();
   attempts.has_copies |= !last_counts && 2 * run.size() > 3 * merged.size();
@@ -69,6 +101,49 @@ double level_of(std::span<const Point> points) {
   return sum / static_cast<double>(points.size());
 }
 
+void note_dropped(std::span<const Point> points, Attempts& attempts) {
+  const auto bad = std::ranges::find_if(points, [](const Point& point) { return !std::isfinite(point.value); });
+  if (bad != points.end() && !attempts.dropped_nan_at) attempts.dropped_nan_at = bad->step;
+}
+
+// A validation loop counts its own steps, and then the training's leap back to where they were.
+bool resumes_after_loop(const Points& training, const Points& loop, const Point& next) {
+  if (training.size() < 2) return false;
+  const int64_t interval = training.back().step - training[training.size() - 2].step;
+  return interval > 0 && next.step == training.back().step + interval && next.step > loop.back().step + 2 * interval;
+}
+
+std::vector<Points> split_at_restarts(const Points& points, Attempts& attempts) {
+  const int64_t slack = slack_of(points);
+  std::vector<Points> runs(1);
+  runs.back().reserve(points.size());
+  size_t loop_length = 0;
+  int64_t furthest = points.front().step;
+  for (const Point& point : points) {
+    if (point.step < furthest - slack) {
+      Points& run = runs.back();
+      if (point.step <= run.front().step) {
+        runs.emplace_back();
+      } else {
+        const auto kept =
+            std::find_if(run.rbegin(), run.rend(), [&](const Point& each) { return each.step < point.step; });
+        note_dropped({kept.base(), run.end()}, attempts);
+        run.erase(kept.base(), run.end());
+        if (!attempts.restart_at) attempts.restart_at = point.step;
+      }
+      furthest = point.step;
+    } else if (runs.size() > 1 && resumes_after_loop(runs[runs.size() - 2], runs.back(), point)) {
+      loop_length = runs.back().size();
+      runs.pop_back();
+      if (!attempts.inner_loop_at) attempts.inner_loop_at = runs.back().back().step;
+    }
+    furthest = std::max(furthest, point.step);
+    runs.back().push_back(point);
+  }
+  if (runs.size() > 1 && runs.back().size() <= loop_length) runs.pop_back();
+  return runs;
+}
+
 }  // namespace
 
 double mean_of_ranks(std::vector<double>& values) {
@@ -82,30 +157,20 @@ double mean_of_ranks(std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-Attempts sort_out(const Points& points, bool last_counts) {
+Attempts sort_out(Points points, bool last_counts) {
   Attempts attempts;
-  const int64_t slack = slack_of(points);
-  std::vector<Points> runs(1);
-  runs.back().reserve(points.size());
-  int64_t furthest = points.front().step;
-  for (const Point& point : points) {
-    if (point.step < furthest - slack) {
-      if (point.step <= runs.back().front().step) {
-        runs.emplace_back();
-      } else {
-        while (runs.back().back().step >= point.step) runs.back().pop_back();
-        if (!attempts.restart_at) attempts.restart_at = point.step;
-      }
-      furthest = point.step;
-    }
-    furthest = std::max(furthest, point.step);
-    runs.back().push_back(point);
+  if (rises(points)) {
+    attempts.runs.push_back(std::move(points));
+    return attempts;
   }
+  if (auto in_turn = runs_in_turn(points)) return {.runs = {std::move((*in_turn)[0]), std::move((*in_turn)[1])}};
+  std::vector<Points> runs = split_at_restarts(points, attempts);
   for (Points& run : runs) {
     merge_repeats(run, last_counts, attempts);
     if (attempts.runs.empty() || !repeats(attempts.runs.back(), run)) {
       attempts.runs.push_back(std::move(run));
     } else if (run.size() >= attempts.runs.back().size()) {
+      note_dropped(attempts.runs.back(), attempts);
       attempts.runs.back() = std::move(run);
     }
   }

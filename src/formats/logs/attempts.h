@@ -18,16 +18,19 @@ struct Point {
 using Points = std::vector<Point>;
 
 struct Attempts {
-  std::vector<Points> runs;           // each with rising steps
-  std::optional<int64_t> restart_at;  // the first
-  bool has_copies = false;            // most steps are there more than once
-  bool has_unnamed_ranks = false;     // whose values differ
-  Points firsts;                      // then, each step's first value
+  std::vector<Points> runs;               // each with rising steps
+  std::optional<int64_t> restart_at;      // the first
+  bool has_copies = false;                // most steps are there more than once
+  bool has_unnamed_ranks = false;         // whose values differ
+  std::optional<int64_t> summary_at;      // the first of a few steps that have a second, other value
+  std::optional<int64_t> inner_loop_at;   // the step after which another count first stands between the training's
+  std::optional<int64_t> dropped_nan_at;  // in steps that a restart repeated
+  Points firsts;                          // then, each step's first value
 };
 
 // `points` are one rank's, in the log's order. Values of one step that stand together are averaged, unless the
 // `last_counts`.
-Attempts sort_out(const Points& points, bool last_counts);
+Attempts sort_out(Points points, bool last_counts);
 
 // Exactly their value if they are equal, and the same in any order. Stages of a pipeline that have no loss print -1.
 double mean_of_ranks(std::vector<double>& values);

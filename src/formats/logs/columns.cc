@@ -107,10 +107,11 @@ const Column* companion(const Entries& entries, const Column& loss, Meaning mean
   return best;
 }
 
-std::vector<size_t> chosen_entries(const Entries& entries, const Column& loss, const Choices& choices,
-                                   bool& run_was_named) {
+std::vector<uint32_t> chosen_entries(const Entries& entries, const Column& loss, const Choices& choices,
+                                     bool& run_was_named) {
   std::vector<bool> has_run(entries.runs.size());
-  for (const uint32_t row : loss.rows) has_run[entries.rows[row].run] = true;
+  has_run[0] = has_run.size() == 1;
+  for (size_t i = 0; has_run.size() > 1 && i < loss.rows.size(); ++i) has_run[entries.rows[loss.rows[i]].run] = true;
   std::vector<std::string> runs;
   for (size_t run = 0; run < has_run.size(); ++run) {
     if (has_run[run]) runs.push_back(entries.runs[run]);
@@ -123,9 +124,9 @@ std::vector<size_t> chosen_entries(const Entries& entries, const Column& loss, c
   }
   const auto run =
       std::ranges::find(entries.runs, runs.size() > 1 ? *choices.run : runs.front()) - entries.runs.begin();
-  std::vector<size_t> chosen;
+  std::vector<uint32_t> chosen;
   chosen.reserve(loss.rows.size());
-  for (size_t i = 0; i < loss.rows.size(); ++i) {
+  for (uint32_t i = 0; i < loss.rows.size(); ++i) {
     const Row& row = entries.rows[loss.rows[i]];
     if (row.run == run && (!choices.rank || row.rank < 0 || row.rank == *choices.rank)) chosen.push_back(i);
   }

@@ -13,7 +13,7 @@ const Column* choose_loss(const Entries& entries, const Choices& choices, Log& l
 const Column* companion(const Entries& entries, const Column& loss, Meaning meaning);
 
 // Of the loss's rows, those of one run and, if one was chosen, one rank. Throws InputError.
-std::vector<size_t> chosen_entries(const Entries& entries, const Column& loss, const Choices& choices,
-                                   bool& run_was_named);
+std::vector<uint32_t> chosen_entries(const Entries& entries, const Column& loss, const Choices& choices,
+                                     bool& run_was_named);
 
 }  // namespace traindiff::logs

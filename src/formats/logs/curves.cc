@@ -29,9 +29,8 @@ Points pick_run(std::vector<Points> runs, const std::optional<std::string>& choi
                   log.name, runs.size(), runs[0].back().step, runs[1].front().step, runs.size()));
 }
 
-Points points_of_rank(const Points& points, Entries& entries, const std::optional<std::string>& run, bool is_first,
-                      Log& log) {
-  Attempts attempts = sort_out(points, entries.last_counts);
+Points points_of_rank(Points points, Entries& entries, const std::optional<std::string>& run, bool is_first, Log& log) {
+  Attempts attempts = sort_out(std::move(points), entries.last_counts);
   log.has_ranks |= attempts.has_copies;
   const bool is_one_run = attempts.runs.size() == 1;
   if (const auto length = log.numbering == Numbering::own && !run ? join_epochs(attempts.runs) : std::nullopt) {
@@ -48,6 +47,16 @@ Points points_of_rank(const Points& points, Entries& entries, const std::optiona
         fmt::format("{} goes back to step {}, as after a restart. Of a step that is there twice, the "
                     "later value was read.",
                     log.name, *attempts.restart_at));
+  }
+  for (const auto& [step, sentence] :
+       {std::pair(attempts.dropped_nan_at, "Before its restart, {} had a loss of NaN or Inf at step {}."),
+        std::pair(attempts.summary_at,
+                  "{} has a second loss for a few steps, such as {}. The first was read, and the second taken for a "
+                  "summary."),
+        std::pair(
+            attempts.inner_loop_at,
+            "In {} a loop with its own steps, such as a validation, follows step {}. Such loops were left out.")}) {
+    if (is_first && step) log.remarks.push_back(fmt::format(fmt::runtime(sentence), log.name, *step));
   }
   if (is_first && attempts.has_unnamed_ranks) {
     log.remarks.push_back(fmt::format(
@@ -95,6 +104,7 @@ Series companion_series(const Entries& entries, const Column& column, const Poin
                         uint32_t end) {
   const Row& first = entries.rows[losses.front().row];
   Series series{.name = column.key.name, .precision = column.precision};
+  series.reserve(column.rows.size());
   for (size_t i = std::ranges::lower_bound(column.rows, begin) - column.rows.begin();
        i < column.rows.size() && column.rows[i] < end; ++i) {
     const Row& row = entries.rows[column.rows[i]];
@@ -142,6 +152,46 @@ void place_troubles(const Entries& entries, const Column& loss, uint32_t begin, 
   }
 }
 
+bool is_newest_first(const Entries& entries, const Column& loss) {
+  const auto step_of = [&](uint32_t row) { return entries.rows[row].step; };
+  return loss.rows.size() >= kFewestOwnLosses && step_of(loss.rows.back()) != kNoStep &&
+         std::ranges::adjacent_find(loss.rows, std::less_equal(), step_of) == loss.rows.end();
+}
+
+std::map<int32_t, Points> points_by_rank(const Entries& entries, const Column& loss,
+                                         const std::vector<uint32_t>& chosen) {
+  std::map<int32_t, Points> by_rank;
+  Points* last = nullptr;
+  for (const uint32_t i : chosen) {
+    const Row& row = entries.rows[loss.rows[i]];
+    if (row.step != kNoStep) {
+      last = &by_rank[row.rank];
+      if (last->empty() && row.rank < 0) last->reserve(chosen.size());
+      last->push_back({row.step, loss.values[i], loss.rows[i]});
+    } else if (i == chosen.back() && last != nullptr && !std::isfinite(loss.values[i])) {
+      // "Loss is nan, stopping training"
+      last->push_back({last->back().step + 1, loss.values[i], loss.rows[i]});
+    }
+  }
+  return by_rank;
+}
+
+// pandas and most writers of JSON leave a NaN empty. But so is a loss that is logged only now and then.
+void weigh_blanks(const Column& loss, Log& log) {
+  std::vector<int64_t> blanks = loss.blank_steps;
+  std::erase_if(blanks, [&](int64_t step) { return step < log.loss.steps.front() || log.loss.at(step); });
+  if (blanks.empty()) return;
+  int64_t longest = 1;
+  for (size_t i = 1; i < log.loss.size(); ++i) longest = std::max(longest, log.loss.steps[i] - log.loss.steps[i - 1]);
+  if (const int64_t last = std::ranges::max(blanks); last - log.loss.steps.back() > 2 * longest) {
+    log.blank_until = last;
+  } else if (4 * blanks.size() < log.loss.size()) {
+    log.remarks.push_back(fmt::format("{} leaves the loss empty at step {}{}, which may stand for NaN.", log.name,
+                                      blanks.front(),
+                                      blanks.size() > 1 ? fmt::format(" and {} more", blanks.size() - 1) : ""));
+  }
+}
+
 }  // namespace
 
 bool has_training_loss(const Entries& entries) {
@@ -156,27 +206,28 @@ void make_curves(Entries& entries, const Choices& choices, Log& log) {
   const Column* loss = choose_loss(entries, choices, log);
   if (loss == nullptr || loss->values.empty()) return;
   bool run_was_named = false;
-  const std::vector<size_t> chosen = chosen_entries(entries, *loss, choices, run_was_named);
+  if (is_newest_first(entries, *loss)) entries.reverse();
+  const std::vector<uint32_t> chosen = chosen_entries(entries, *loss, choices, run_was_named);
   std::vector<uint32_t> rows(chosen.size());
   std::ranges::transform(chosen, rows.begin(), [&](size_t i) { return loss->rows[i]; });
   number_rows(entries, rows, log);
 
-  std::map<int32_t, Points> by_rank;
-  for (const size_t i : chosen) {
-    const Row& row = entries.rows[loss->rows[i]];
-    if (row.step != kNoStep) by_rank[row.rank].push_back({row.step, loss->values[i], loss->rows[i]});
-  }
+  std::map<int32_t, Points> by_rank = points_by_rank(entries, *loss, chosen);
   if (by_rank.empty()) return;
   std::vector<Points> ranks;
-  for (const auto& [rank, points] : by_rank)
-    ranks.push_back(points_of_rank(points, entries, run_was_named ? std::nullopt : choices.run, ranks.empty(), log));
+  for (auto& [rank, points] : by_rank)
+    ranks.push_back(
+        points_of_rank(std::move(points), entries, run_was_named ? std::nullopt : choices.run, ranks.empty(), log));
   const Points losses = join_ranks(std::move(ranks), log);
 
   log.loss = {.name = loss->key.name, .precision = loss->precision};
   log.first_ranks_loss.precision = loss->precision;
+  log.loss.reserve(losses.size());
   for (const Point& point : losses) log.loss.add(point.step, point.value);
-  if (std::ranges::any_of(losses,
-                          [&](const Point& point) { return std::fmod(entries.rows[point.row].epoch, 1) > 0; })) {
+  if (log.numbering == Numbering::own && !choices.run) weigh_blanks(*loss, log);
+  if (std::ranges::any_of(losses, [&](const Point& point) {
+        return entries.rows[point.row].epoch > std::floor(entries.rows[point.row].epoch);
+      })) {
     for (const Point& point : losses) log.epochs.add(point.step, entries.rows[point.row].epoch);
   }
   const auto [begin, end] = rows_around(entries, *loss, losses);

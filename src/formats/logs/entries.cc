@@ -26,12 +26,19 @@ Entries::Entries(std::string source, const std::optional<std::string>& metric) :
 }
 
 Entries::Name& Entries::name(std::string_view text) {
-  const auto known = names_.find(text);
-  return known != names_.end() ? known->second : names_.emplace(text, lasting_name(text)).first->second;
+  const size_t place = text.empty() ? 0 : 31 * text.size() + 7 * static_cast<size_t>(text.front()) + text.back();
+  auto*& recent = recent_names_[place % recent_names_.size()];
+  if (recent == nullptr || recent->first != text) {
+    const auto known = names_.find(text);
+    recent = known != names_.end() ? &*known : &*names_.emplace(text, lasting_name(text)).first;
+  }
+  return recent->second;
 }
 
 void Entries::forget_names() {
-  if (names_.size() > kMostNames) names_.clear();
+  if (names_.size() <= kMostNames) return;
+  names_.clear();
+  recent_names_ = {};
 }
 
 bool Entries::may_name_values(std::string_view line) const {
@@ -46,6 +53,43 @@ bool Entries::may_name_values(std::string_view line) const {
 
 void Entries::refuse(Name& name, std::string error) {
   if (Column* column = column_for(name); column != nullptr && column->error.empty()) column->error = std::move(error);
+}
+
+void Entries::put_blank(Name& name) {
+  if (name.key.meaning != Meaning::loss) return;
+  if (Column* column = column_for(name)) blanks_.push_back(column);
+}
+
+void Entries::make_row_evaluation() {
+  evaluating_ = true;
+  std::vector<std::pair<Name, Number>> moved;
+  for (auto& [name, column] : columns) {
+    if (column.rows.empty() || column.rows.back() != rows.size()) continue;
+    moved.emplace_back(Name{column.key}, Number{column.values.back(), column.precision});
+    column.rows.pop_back();
+    column.values.pop_back();
+  }
+  for (auto& [name, number] : moved) add_value(name, number);
+}
+
+void Entries::reserve(double factor) {
+  const auto grow = [&](auto& list) {
+    list.reserve(static_cast<size_t>(std::min<double>(factor * static_cast<double>(list.size()), kMostEntries)));
+  };
+  grow(rows);
+  for (auto& [name, column] : columns) {
+    grow(column.rows);
+    grow(column.values);
+  }
+}
+
+void Entries::reverse() {
+  std::ranges::reverse(rows);
+  for (auto& [name, column] : columns) {
+    std::ranges::reverse(column.values);
+    std::ranges::reverse(column.rows);
+    for (uint32_t& row : column.rows) row = static_cast<uint32_t>(rows.size()) - 1 - row;
+  }
 }
 
 Column* Entries::column_for(Name& name) {
@@ -102,7 +146,7 @@ void Entries::put(Name& name, const Number& number, int64_t total) {
 }
 
 void Entries::put_step(int64_t step, Sureness sureness, int64_t total) {
-  if (sureness == sureness_ && sureness >= Sureness::step && has_loss_) close_row();
+  if (sureness == sureness_ && sureness >= Sureness::iteration && has_loss_) close_row();
   if (sureness <= sureness_) return;
   row_.step = step;
   row_.total = total;
@@ -114,6 +158,7 @@ void Entries::put_rank(int64_t rank) {
 }
 
 void Entries::put_label(const Key& key, std::string_view label) {
+  if (key.meaning != Meaning::split && key.meaning != Meaning::run) return;
   label = label.substr(0, kLongestLabel);
   if (key.meaning == Meaning::split) evaluating_ |= is_evaluation(normal_name(label));
   if (key.meaning != Meaning::run) return;
@@ -131,6 +176,10 @@ void Entries::hint_step(int64_t step, int64_t total) {
 }
 
 void Entries::close_row() {
+  for (Column* column : blanks_) {
+    if (!has_loss_ && row_.step != kNoStep && !may_be_cut) column->blank_steps.push_back(row_.step);
+  }
+  blanks_.clear();
   if (has_value_) {
     if (rows.size() >= kMostEntries) {
       throw InputError(fmt::format(

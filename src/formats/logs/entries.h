@@ -1,6 +1,7 @@
 // The values that a log holds, in its own order. Each form of log has a reader that puts them here.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -34,6 +35,7 @@ struct Column {
   Precision precision;
   Precision coarsest{.decimals = 400, .digits = 400};
   std::string error;
+  std::vector<int64_t> blank_steps;  // of the rows that have no loss, and leave this one empty
 };
 
 class Entries {
@@ -62,9 +64,17 @@ class Entries {
   void put_rank(int64_t rank);
   // For a value that can't be read. It matters only if its column is the one that is chosen.
   void refuse(Name& name, std::string error);
+  // For an empty cell, or a null.
+  void put_blank(Name& name);
   void set_evaluating(bool evaluating) { evaluating_ = evaluating; }
+  // The same, also for the values that the open row already has.
+  void make_row_evaluation();
   // Says whether it had any value of a series. One that has only a step or an epoch lends it to the next.
   bool end_row();
+
+  // Makes room for this many times what it holds, since growing by steps would touch twice the memory.
+  void reserve(double factor);
+  void reverse();
 
   void hint_step(int64_t step, int64_t total);
   Sureness sureness() const { return sureness_; }
@@ -88,6 +98,8 @@ class Entries {
 
   std::optional<std::string> metric_;
   std::unordered_map<std::string, Name, Hash, std::equal_to<>> names_;
+  std::array<decltype(names_)::value_type*, 256> recent_names_{};  // by a quicker hash
+  std::vector<Column*> blanks_;                                    // in the open row
   Row row_;
   Row hint_;
   Sureness sureness_ = Sureness::none;

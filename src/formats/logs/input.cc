@@ -63,6 +63,7 @@ size_t Input::read_file(char* out, size_t size) {
                     "log, unpack it.",
                     name_, kLargestPackingRatio, kMostUnpackedFromPipe >> 30));
   }
+  if (packed > 0 && file_size_ > 0) share_read_ = static_cast<double>(packed) / static_cast<double>(file_size_);
   tell_progress("reading " + name_, std::max<int64_t>(packed, 0), file_size_);
   return count;
 }

@@ -20,6 +20,8 @@ class Input {
   const std::string& name() const { return name_; }
   // The first few kilobytes, which read() gives too.
   std::string_view start() const { return start_; }
+  // How much of a file has been read, from 0 to 1. For a pipe it is 1.
+  double share_read() const { return share_read_; }
   // Less than `size` only at the end.
   size_t read(char* out, size_t size);
 
@@ -30,6 +32,7 @@ class Input {
   gzFile_s* file_ = nullptr;
   int64_t file_size_ = 0;
   int64_t unpacked_ = 0;
+  double share_read_ = 1;
   std::string start_;
   size_t start_given_ = 0;
 };

@@ -22,7 +22,10 @@ class RowMaker : public nlohmann::json_sax<nlohmann::json> {
  public:
   RowMaker(Entries& entries, const JsonReader::TextSink& as_text) : entries_(entries), as_text_(as_text) {}
 
-  bool null() override { return skip(); }
+  bool null() override {
+    if (!levels_.back().is_list) scopes_.back().fields.push_back({&entries_.name(path_)});
+    return skip();
+  }
   bool boolean(bool /*value*/) override { return skip(); }
   bool binary(binary_t& /*value*/) override { return skip(); }
   bool number_integer(int64_t value) override { return whole(static_cast<double>(value)); }
@@ -83,11 +86,6 @@ class RowMaker : public nlohmann::json_sax<nlohmann::json> {
     bool is_row = false;
     Items items;
   };
-  struct Field {
-    Entries::Name* name;
-    std::optional<Number> number;
-    std::string text;
-  };
   struct Scope {
     std::string outer_path;
     std::vector<Field> fields;
@@ -109,9 +107,8 @@ class RowMaker : public nlohmann::json_sax<nlohmann::json> {
     }
     Entries::Name& name = entries_.name(path_);
     if (name.key.meaning != Meaning::other) {
-      const bool is_label = name.key.meaning >= Meaning::run && name.key.meaning <= Meaning::tag;
       scopes_.back().fields.push_back({&name, number,
-                                       !is_label                ? ""
+                                       !is_label(name.key)      ? ""
                                        : text.empty() && number ? fmt::format("{}", number->value)
                                                                 : text});
     }
@@ -125,21 +122,6 @@ class RowMaker : public nlohmann::json_sax<nlohmann::json> {
     entries_.put(entries_.name("step"), *items[items.size() - 2]);
     entries_.put(entries_.name(path_.empty() ? "loss" : path_), *items.back());
     entries_.end_row();
-  }
-
-  void put_fields(const std::vector<Field>& fields) {
-    std::string_view tag;
-    for (const Field& field : fields) {
-      if (field.name->key.meaning == Meaning::tag) tag = field.text;
-      if (!field.text.empty()) entries_.put_label(field.name->key, field.text);
-      // Before any value, since a second step after one starts another row.
-      if (field.number && !field.name->key.makes_series()) entries_.put(*field.name, *field.number);
-    }
-    for (const Field& field : fields) {
-      if (!field.number) continue;
-      if (field.name->key.makes_series()) entries_.put(*field.name, *field.number);
-      if (field.name->key.meaning == Meaning::value && !tag.empty()) entries_.put(entries_.name(tag), *field.number);
-    }
   }
 
   void put_columns(const Scope& scope) {
@@ -156,7 +138,7 @@ class RowMaker : public nlohmann::json_sax<nlohmann::json> {
     }
     for (size_t row = 0; row < length; ++row) {
       std::erase_if(columns, [&](const auto* column) { return row >= column->second.size(); });
-      if (length == 1) put_fields(scope.fields);
+      if (length == 1) put_fields(scope.fields, entries_);
       for (const auto* column : columns) {
         if (const auto& item = column->second[row]) entries_.put(entries_.name(column->first), *item);
       }
@@ -169,7 +151,7 @@ class RowMaker : public nlohmann::json_sax<nlohmann::json> {
     scopes_.pop_back();
     path_ = std::move(scope.outer_path);
     if (!scope.lists.empty()) put_columns(scope);
-    put_fields(scope.fields);
+    put_fields(scope.fields, entries_);
     if (!entries_.row_has_loss() && !scope.message.empty()) as_text_(scope.message);
     entries_.end_row();
   }
@@ -246,6 +228,15 @@ void JsonReader::parse() {
 }
 
 bool JsonReader::add(std::string_view line) {
+  if (lines_ == 0 && line.starts_with("{\"") && read_flat_object(line, entries_, fields_)) {
+    const bool may_be_cut = std::exchange(entries_.may_be_cut, false);
+    put_fields(fields_, entries_);
+    entries_.end_row();
+    entries_.may_be_cut = may_be_cut;
+    is_first_ = false;
+    return true;
+  }
+  if (lines_ == 0 && !starts_json(line)) return is_first_ = false;
   // A line that a crash cut short is followed by a whole one, or by the next run's text.
   const bool continues = !line.starts_with("{\"") || !document_.starts_with("{\"");
   const std::string_view content = trimmed(line);

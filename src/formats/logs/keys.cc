@@ -29,8 +29,10 @@ Sureness step_sureness(std::string_view before, std::string_view last) {
                      "skipped", "accumulation", "accum",   "start",  "best",   "decay",    "ms",      "s",
                      "sec",     "time",         "samples", "tokens", "micro",  "remaining"}))
     return Sureness::none;
+  // Where a line has both, its iterations are micro-batches.
   if (among(last, {"step", "iter", "iteration", "it", "itr"}))
-    return before == "global" ? Sureness::global : Sureness::step;
+    return before == "global" ? Sureness::global : last == "step" ? Sureness::step : Sureness::iteration;
+  if (before == "num" && last == "updates") return Sureness::step;
   if (last == "globalstep" || (before == "global" && last == "steps")) return Sureness::global;
   if (among(before, {"step", "iter"}) && among(last, {"id", "idx", "index", "num", "number", "no", "count"}))
     return Sureness::step;

@@ -31,7 +31,7 @@ enum class Meaning : uint8_t {
 inline constexpr std::string_view kUnnamedValue = "loss";
 
 // Of a row's several numbers that could be its step, the one that is named best counts.
-enum class Sureness : uint8_t { none, leading, fraction, plural, batch, step, global };
+enum class Sureness : uint8_t { none, leading, fraction, plural, batch, iteration, step, global };
 
 struct Key {
   Meaning meaning = Meaning::other;

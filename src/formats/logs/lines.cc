@@ -42,7 +42,7 @@ const char* wide_encoding(std::string_view start) {
   std::array<size_t, 2> zeros{};
   for (size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == 0 ? 1 : 0;
   const auto [fewer, more] = std::minmax(zeros[0], zeros[1]);
-  if (3 * more <= start.size() || 20 * fewer > more) return nullptr;
+  if (6 * more <= start.size() || 8 * fewer > more) return nullptr;
   return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
 }
 

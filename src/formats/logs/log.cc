@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <utility>
 
 #include "formats/logs/curves.h"
 #include "formats/logs/events.h"
@@ -22,6 +23,9 @@ namespace {
 
 constexpr size_t kFirstLines = 5;
 constexpr size_t kLongestShownLine = 160;
+constexpr size_t kRowsToEstimate = 1U << 18U;
+constexpr double kSpareRoom = 1.1;
+constexpr double kLeastShare = 1e-3;
 
 // A file may hold several forms, as when a table or a JSON object is printed between a log's lines.
 class LineSorter {
@@ -38,7 +42,7 @@ class LineSorter {
   void add(std::string_view raw, int64_t number) {
     line_number_ = number;
     const std::string_view line = plain_.of(raw);
-    if (line.find_first_not_of(" \t") == std::string_view::npos) return;
+    if (trimmed(line).empty()) return;
     if (log_.first_lines.size() < kFirstLines) log_.first_lines.emplace_back(line.substr(0, kLongestShownLine));
     if (pattern_) {
       if (!pattern_->add(plain_.with_own_words()) && !pattern_->add(line))
@@ -50,7 +54,7 @@ class LineSorter {
 
   void finish() {
     json_.finish();
-    log_.troubles = troubles_.take();
+    log_.troubles = troubles_.take(line_number_, entries_.rows.size());
   }
 
  private:
@@ -74,9 +78,12 @@ class LineSorter {
 void read_lines(Input& input, Entries& entries, Entries& last_resort, const Choices& choices, Log& log) {
   LineReader lines(input);
   LineSorter sorter(entries, last_resort, choices, log);
+  bool has_room = false;
   while (const auto line = lines.next()) {
     entries.may_be_cut = last_resort.may_be_cut = lines.is_unended();
     sorter.add(*line, lines.number());
+    if (entries.rows.size() >= kRowsToEstimate && !std::exchange(has_room, true))
+      entries.reserve(kSpareRoom / std::max(input.share_read(), kLeastShare));
     entries.forget_names();
     last_resort.forget_names();
   }
@@ -95,11 +102,6 @@ std::optional<double> Series::at(int64_t step) const {
   const auto found = std::ranges::lower_bound(steps, step);
   if (found == steps.end() || *found != step) return std::nullopt;
   return values[found - steps.begin()];
-}
-
-void Series::add(int64_t step, double value) {
-  steps.push_back(step);
-  values.push_back(value);
 }
 
 std::vector<Series*> Log::all_series() {

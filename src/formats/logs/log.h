@@ -29,7 +29,14 @@ struct Series {
   bool empty() const { return steps.empty(); }
   size_t size() const { return steps.size(); }
   std::optional<double> at(int64_t step) const;
-  void add(int64_t step, double value);
+  void reserve(size_t count) {
+    steps.reserve(count);
+    values.reserve(count);
+  }
+  void add(int64_t step, double value) {
+    steps.push_back(step);
+    values.push_back(value);
+  }
 };
 
 // An error message.
@@ -37,11 +44,13 @@ struct Trouble {
   std::string message;
   std::string context;  // its traceback, and the lines after it
   int64_t line = 0;
-  bool was_raised = false;   // it ends a traceback
-  bool was_handled = false;  // another exception was raised from it
+  bool is_exception = false;  // it has the form of one
+  bool was_raised = false;    // it ends a traceback
+  bool was_handled = false;   // another exception was raised from it
   std::optional<int64_t> rank;
   size_t rows_before = 0;
   std::optional<int64_t> step;  // the last with a loss before it
+  bool is_last = false;         // no loss, and hardly a line, follows it
   bool went_on = false;         // more steps follow it
 };
 
@@ -69,10 +78,12 @@ struct Log {
   int64_t first_epoch = 0;     // the same
   bool has_ranks = false;
   bool is_recording = false;
+  int64_t micro_batches = 1;  // a recording's loss is their sum
   bool is_loss = true;
 
   std::vector<std::string> remarks;  // sentences on how it was read
   std::optional<std::string> damage;
+  std::optional<int64_t> blank_until;  // its rows go on to this step, with their loss left empty
   std::vector<Trouble> troubles;
   std::vector<std::string> first_lines;
 

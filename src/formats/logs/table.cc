@@ -60,6 +60,7 @@ std::optional<Number> number_in(std::string_view cell) {
 }
 
 bool says_nothing(std::string_view cell) {
+  if (!cell.empty() && is_digit(cell[0])) return false;
   return cell.find_first_not_of('-') == std::string_view::npos ||
          std::ranges::any_of(
              std::initializer_list<std::string_view>{"na", "n/a", "#n/a", "null", "none", "no log", "\u2014"},
@@ -88,6 +89,9 @@ void TableReader::try_as_header(std::string_view line) {
 }
 
 std::optional<Number> TableReader::step_in(std::string_view cell) const {
+  if (const auto plain = leading_number(cell, Commas::end_it);
+      plain && plain->length == cell.size() && plain->precision.decimals == 0)
+    return plain;
   std::string digits(cell.substr(0, cell.find('/')));
   std::erase_if(digits, [](char each) { return each == ' ' || each == '\'' || each == '_'; });
   std::optional<Number> number = number_in(digits);
@@ -148,7 +152,9 @@ void TableReader::put_cells(int64_t number) {
     if (const auto value =
             number_in(meaning == Meaning::epoch ? cells_[i].substr(0, cells_[i].find('/')) : cells_[i])) {
       entries_.put(name, *value);
-    } else if (name.key.meaning == Meaning::loss && !says_nothing(cells_[i]) && !entries_.may_be_cut) {
+    } else if (says_nothing(cells_[i])) {
+      entries_.put_blank(name);
+    } else if (name.key.meaning == Meaning::loss && !entries_.may_be_cut) {
       entries_.refuse(name,
                       fmt::format("{}, line {}: \"{:.40}\" under {} is not a number. Correct it, or empty that cell.",
                                   source_, number, cells_[i], name.key.name));

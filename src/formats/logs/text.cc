@@ -109,6 +109,13 @@ class Scanner {
     return is_one_of(word, {"is", "was", "of", "value"}) && phrase_makes_series();
   }
 
+  // Whether the word that has just been read is a label, as in "loss=2.1 mode=eval" and "loss 2.1 (validation)".
+  bool labels_line(size_t start) {
+    if (!phrase_.empty()) return entries_.name(phrase_).key.meaning == Meaning::split;
+    return start > 0 && ((line_[start - 1] == '(' && peek() == ')') || (line_[start - 1] == '[' && peek() == ']')) &&
+           trimmed(line_.substr(at_ + 1)).empty();
+  }
+
   void take_word() {
     const size_t start = at_;
     while (is_letter(peek())) ++at_;
@@ -132,7 +139,10 @@ class Scanner {
     }
     word = line_.substr(start, at_ - start);
     if (is_filler(word)) return;
-    if (is_evaluation_word(word)) entries_.set_evaluating(true);
+    if (is_evaluation_word(word)) {
+      entries_.set_evaluating(true);
+      if (entries_.row_has_loss() && labels_line(start)) entries_.make_row_evaluation();
+    }
     if (is_one_of(word, {"train", "training"})) entries_.set_evaluating(false);
     const bool follows = !phrase_.empty() && start > 0 && line_[start - 1] == ' ' &&
                          last_word_.data() + last_word_.size() + 1 == word.data();

@@ -20,8 +20,9 @@ bool is_name_character(char each) { return is_letter(each) || is_digit(each) || 
 
 // Messages from below Python, which have no traceback.
 bool is_native_failure(std::string_view line) {
-  for (const std::string_view part : {"Watchdog caught", "NCCL WARN", "NCCL error", "Segmentation fault", "Killed",
-                                      "Out of memory", "OOM", "CUDA error", "CUDA out of memory", "(core dumped)"}) {
+  for (const std::string_view part :
+       {"Watchdog caught", "NCCL WARN", "NCCL error", "Segmentation fault", "Killed", "Out of memory", "OOM",
+        "CUDA error", "CUDA out of memory", "(core dumped)", "CANCELLED AT", "Bus error", "terminate called"}) {
     if (has(line, part)) return true;
   }
   return false;
@@ -58,6 +59,12 @@ std::optional<size_t> TroubleFinder::exception_in(std::string_view line) const {
   return std::nullopt;
 }
 
+std::vector<Trouble> TroubleFinder::take(int64_t last_line, size_t rows) {
+  for (Trouble& trouble : found_)
+    trouble.is_last = trouble.rows_before == rows && last_line <= trouble.line + kLinesAfter;
+  return std::move(found_);
+}
+
 void TroubleFinder::add(std::string_view line, int64_t number, size_t rows_before) {
   line = line.substr(0, kLongestMessage);
   if (number > traceback_line_ + kLinesOfTraceback) open_tracebacks_ = 0;
@@ -88,6 +95,7 @@ void TroubleFinder::add(std::string_view line, int64_t number, size_t rows_befor
        .context =
            was_raised ? traceback_.substr(traceback_.size() - std::min(traceback_.size(), kLongestTraceback)) : "",
        .line = number,
+       .is_exception = exception.has_value(),
        .was_raised = was_raised,
        .rank = rank_in(line),
        .rows_before = rows_before});

@@ -13,7 +13,7 @@ namespace traindiff::logs {
 class TroubleFinder {
  public:
   void add(std::string_view line, int64_t number, size_t rows_before);
-  std::vector<Trouble> take() { return std::move(found_); }
+  std::vector<Trouble> take(int64_t last_line, size_t rows);
 
  private:
   std::optional<size_t> exception_in(std::string_view line) const;

@@ -27,7 +27,8 @@ def by_epoch(template, rows, length=20):
 
 
 def bar(step, total=60, name="", postfix=""):
-    return f"\r{name}{100 * step // total:3}%|{'█' * (10 * step // total):10}| {step}/{total} [00:01<00:02, 9.5it/s{postfix}]"
+    blocks = "█" * (10 * step // total)
+    return f"\r{name}{100 * step // total:3}%|{blocks:10}| {step}/{total} [00:01<00:02, 9.5it/s{postfix}]"
 
 
 TITAN = (
@@ -35,16 +36,22 @@ TITAN = (
     "\x1b[38;2;180;60;0mgrad_norm:  1.2345  \x1b[38;2;54;234;195mmemory:  1.23GiB(1.55%)  \x1b[34mtps: 12,345  "
     "\x1b[36mtflops: 1.23  \x1b[35mmfu: 0.40%\x1b[39m"
 )
-TITAN_VALIDATION = "[rank0]:[titan] 2025-01-01 10:00:00,123 - root - INFO - validate step: {step:2}  loss:  9.0000  tps: 1"
+TITAN_VALIDATION = (
+    "[rank0]:[titan] 2025-01-01 10:00:00,123 - root - INFO - validate step: {step:2}  loss:  9.0000  tps: 1"
+)
 MEGATRON = (
     " [2025-01-01 10:00:00] iteration {step:8d}/{total:8d} | consumed samples: {step:12d} | elapsed time per iteration "
     "(ms): 123.0 | learning rate: 1.000000E-04 | global batch size:     8 | lm loss: {loss:.6E} | load_balancing_loss: "
-    "1.000000E+00 | loss scale: 1.0 | grad norm: 1.234 | number of skipped iterations:   0 | number of nan iterations:   0 |"
+    "1.000000E+00 | loss scale: 1.0 | grad norm: 1.234 | number of skipped iterations:   0 | "
+    "number of nan iterations:   0 |"
 )
-MEGATRON_START = "  loss_scale ...... None\n  moe_aux_loss_coeff ..... 0.01\n  lr ...... 0.0001\n  train_iters ..... 60\n"
+MEGATRON_START = (
+    "  loss_scale ...... None\n  moe_aux_loss_coeff ..... 0.01\n  lr ...... 0.0001\n  train_iters ..... 60\n"
+)
 MEGATRON_END = " validation loss at iteration 60 on validation set | lm loss value: 9.0E+00 | lm loss PPL: 8.1E+03 | \n"
 MINDFORMERS = (
-    "2025-01-01 10:00:00,123 - mindformers[mindformers/core/callback/callback.py:747] - INFO - {{ Epoch:[{epoch:3d}/  3], "
+    "2025-01-01 10:00:00,123 - mindformers[mindformers/core/callback/callback.py:747] - INFO - "
+    "{{ Epoch:[{epoch:3d}/  3], "
     "step:[{step:5d}/   20], loss: {loss:5.6f}, per_step_time: 123ms, lr: 1e-04, overflow cond: False, "
     "loss_scale: 1.0, global_norm: [1.234]\n"
     "2025-01-01 10:00:00,124 - mindformers[mindformers/core/callback/callback.py:764] - INFO -    1.7% |█     | "
@@ -52,7 +59,8 @@ MINDFORMERS = (
 )
 PADDLENLP = (
     "\x1b[32m[2025-01-01 10:00:00,123] [    INFO]\x1b[0m - loss: {loss}, learning_rate: 3e-05, global_step: {step}, "
-    "interval_runtime: 1.2, interval_samples_per_second: 6.6, interval_steps_per_second: 0.8, progress_or_epoch: 0.1\x1b[0m"
+    "interval_runtime: 1.2, interval_samples_per_second: 6.6, interval_steps_per_second: 0.8, "
+    "progress_or_epoch: 0.1\x1b[0m"
 )
 
 
@@ -67,6 +75,10 @@ def json_lines(rows, entry=lambda step, loss: {"step": step, "loss": loss}):
 
 def twice(rows, template):
     return "".join(lines(template, [row], rank=rank) for row in rows for rank in (1, 0))
+
+
+def after_every_20(rows, template, more):
+    return "".join(lines(template + ("" if row[0] % 20 else "\n" + more), [row]) for row in rows)
 
 
 def long_form(rows):
@@ -94,13 +106,36 @@ FORMS = {
     "mindformers with a mean": lambda rows: by_epoch(MINDFORMERS.replace(" {loss:5.6f}", "[{loss:5.6f}/9.0]"), rows),
     "loss monitor": lambda rows: by_epoch("epoch: {epoch} step: {step}, loss is {loss}", rows),
     "paddlenlp": lambda rows: lines(PADDLENLP, rows),
+    "a mode after the loss": lambda rows: after_every_20(
+        rows, "step={step} loss={loss} mode=train", "step={step} loss=9.5 mode=eval"
+    ),
+    "a label after the loss": lambda rows: after_every_20(
+        rows, "step {step} loss {loss}", "step {step} loss 9.5 (validation)"
+    ),
+    "an epoch's summary": lambda rows: after_every_20(
+        rows, "loss={loss}, num_updates={step}", "train | loss 9.5 | num_updates {step}"
+    ),
+    "a validation loop": lambda rows: after_every_20(
+        rows, "step {step} loss {loss}", "Validating\nstep 1 loss 9.5\nstep 2 loss 9.6"
+    ),
+    "a fraction beside the step": lambda rows: lines(
+        'INFO | {{"update": {step}e-1, "loss": "{loss}", "num_updates": "{step}"}}', rows
+    ),
+    "micro-batches beside the step": lambda rows: lines(
+        "iter {step}0 step {step} | loss train: {loss}, val: n/a", rows
+    ),
+    "samples for steps": lambda rows: lines("loss: {loss} [{step}00/6000]", rows),
+    "newest first": lambda rows: table(rows[::-1]),
+    "chinese utf-16 with no mark": lambda rows: lines("开始训练 步数{step} 损失{loss}", rows).encode("utf-16-le"),
     "torch tensor": lambda rows: lines("step {step} loss tensor({loss}, device='cuda:0', grad_fn=<NllLoss0>)", rows),
     "mindspore tensor": lambda rows: lines("step {step} loss: Tensor(shape=[], dtype=Float32, value= {loss})", rows),
     "paddle tensor": lambda rows: lines(
         "step {step} loss Tensor(shape=[], dtype=float32, place=Place(cpu), stop_gradient=False,\n       {loss})", rows
     ),
     "numpy scalar": lambda rows: lines("{{'step': {step}, 'loss': np.float32({loss})}}", rows),
-    "nanogpt": lambda rows: "step 0: train loss 9.0, val loss 9.0\n" + lines("iter {step}: loss {loss}, time 9.1ms", rows),
+    "nanogpt": lambda rows: (
+        "step 0: train loss 9.0, val loss 9.0\n" + lines("iter {step}: loss {loss}, time 9.1ms", rows)
+    ),
     "sentence": lambda rows: lines("Training loss (for one batch) at step {step}: {loss}", rows),
     "tutorial": lambda rows: by_epoch("Epoch [{epoch}/3], Step [{step}/20], Loss: {loss:.4f}", rows),
     "no step's name": lambda rows: lines("[{step}/60] train_loss={loss} val_loss=9.0", rows),
@@ -119,7 +154,9 @@ FORMS = {
     "gzip": lambda rows: gzip.compress(plain(rows[:9]).encode()) + gzip.compress(plain(rows[9:]).encode()),
     "bars between": lambda rows: "".join(bar(row[0], postfix=", loss=9.9") + plain([row]) for row in rows),
     "only bars": lambda rows: "".join(
-        bar(step, name="Epoch 0: ", postfix=f", v_num=3, train_loss={shown}") for step, loss in rows for shown in (9, loss)
+        bar(step, name="Epoch 0: ", postfix=f", v_num=3, train_loss={shown}")
+        for step, loss in rows
+        for shown in (9, loss)
     ),
     "keras": keras,
     "named ranks": lambda rows: twice(rows, "[rank{rank}]: step {step} loss {loss}"),
@@ -127,7 +164,9 @@ FORMS = {
     "unnamed ranks": lambda rows: twice(rows, "step {step} loss {loss}"),
     "ranks on one line": lambda rows: lines("step {step} loss {loss}step {step} loss {loss}\n", rows),
     "ranks in blocks": lambda rows: plain(rows[:25]) + plain(rows[:40]) + plain(rows[25:]) + plain(rows[40:]),
-    "pipeline stages": lambda rows: lines("[rank0]: step: {step} loss: -1.00000\n[rank1]: step: {step} loss: {loss}", rows),
+    "pipeline stages": lambda rows: lines(
+        "[rank0]: step: {step} loss: -1.00000\n[rank1]: step: {step} loss: {loss}", rows
+    ),
     "restart": lambda rows: plain(rows[:20]) + plain((step, 9) for step, _ in rows[20:33]) + plain(rows[20:]),
     "csv": table,
     "tsv": lambda rows: table(rows, "\t"),

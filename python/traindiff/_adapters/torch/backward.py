@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -63,6 +65,26 @@ def end(step: Step, forward: Forward, backward: Pass, results: Sequence[torch.Te
     elif not backward.weights_later:
         gradients = list(_gradients(step.parameters(backward.models)))
     shared.end(step, forward, gradients, backward.scale)
+
+
+def record_refused_loss(step: Step, forward: Forward) -> None:
+    """The latest number that comes from the open micro-batch, if the script still holds it and it is not finite."""
+    numbers = [
+        each
+        for each in gc.get_objects()
+        if type(each) is torch.Tensor
+        and each.grad_fn is not None
+        and internals.is_plain_block(each)
+        and each.numel() == 1
+        and step.origins.of([each.grad_fn]) == step.origin
+    ]
+    loss = max(numbers, key=lambda each: internals.sequence_number(each.grad_fn), default=None)
+    value = None if loss is None else step.fingerprinter.take(loss, Role.probes)
+    step.fingerprinter.settle()
+    if loss is not None and value is not None and not math.isfinite(value.probes[0]):
+        nodes = graph.loss_nodes([loss], forward.output_nodes)
+        _record_targets(step, forward, nodes, step.origin)
+        shared.record_losses(step, forward, [loss], None, {"@operators": graph.operators(nodes)})
 
 
 def record_reduced(step: Step, stage: torch.nn.Module) -> None:

@@ -114,10 +114,8 @@ class Forward(forward.Forward):
             call.note_edges(self._inputs(module, args, frame) if call.id else [])
 
     def _is_ignored(self, module: Module, inputs: Tensors, frame: FrameType) -> bool:
-        step = self._step
-        if internals.in_gradient_transform() and not step.hides_training and torch.utils.data.get_worker_info() is None:
-            step.hides_training = True
-            self._session.emit(Kind.total, "hidden")
+        if internals.in_gradient_transform() and torch.utils.data.get_worker_info() is None:
+            self._step.note_hidden("")
         # Reading a parametrized weight calls a module too.
         is_weight = isinstance(module, torch.nn.utils.parametrize.ParametrizationList)
         return is_weight or _is_not_training(inputs) or pipelines.infers_shapes(frame)

@@ -10,6 +10,8 @@ from . import internals
 
 
 def notify(create: Callable[[Session], Observer], method: Callable[..., object], *args: object) -> Any:
+    if internals.is_capturing():
+        return None
     with internals.without_overrides():
         return guard.notify(create, method, *args)
 

@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from ..._environment import experiment
 from ..._session import Session
+from .. import guard
 from . import communication, features, functional, internals, loaders, pipelines, process
 from .guard import notify
 from .observer import Observer
@@ -59,6 +60,8 @@ def watch(name: str, tensor: object) -> None:
 def _before_module(module: torch.nn.Module, args: tuple[object, ...]) -> Any:
     if _is_compiling():
         return None
+    if internals.is_capturing():
+        return guard.notify(Observer, Observer.note_capture)
     # The script may import pipelining long after PyTorch, but before it runs a stage.
     if (stage := pipelines.new_stage_class()) is not None:
         _wrap(stage, "perform_reduce_grad", None, Observer.after_stage_reduced)

@@ -185,6 +185,16 @@ def has_modes() -> bool:
     return bool(_functions_intercepted() or _operators_intercepted())
 
 
+def cuda_stream(device: int) -> int:
+    """The driver's handle of the current one."""
+    return _C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+
+def is_capturing() -> bool:
+    """Whether work for the GPU is being put into a graph, and not run."""
+    return bool(torch.cuda._initialized and _C._cuda_isCurrentStreamCapturing())
+
+
 def local_part(tensor: Any) -> torch.Tensor | None:
     """What a distributed tensor holds on this rank, or a collective's result, once the user's collective is done."""
     if hasattr(type(tensor), "trigger_wait"):

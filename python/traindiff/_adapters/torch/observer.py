@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
@@ -37,6 +38,15 @@ class Observer(observer.Observer):
         self._recompiles = Recompiles()
         if session.group is not None and session.group.world_size > 1:
             flight.follow(session)
+
+    def record_last_loss(self) -> None:
+        if self.step.saw_forward and self.step.micro_batch_open and not self.forward.running:
+            with internals.without_overrides(), contextlib.suppress(MemoryError):
+                backward.record_refused_loss(self.step, self.forward)
+
+    def note_capture(self) -> None:
+        if torch.is_grad_enabled() and not self.forward.running:
+            self.step.note_hidden("graph")
 
     def end_step(self) -> None:
         self._recompiles.record(self.step.session)

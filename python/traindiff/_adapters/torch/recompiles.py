@@ -23,7 +23,9 @@ class Recompiles:
             if len(failures) > known:
                 # Each earlier version of the function has a failure, and the newest version's comes first.
                 failure = failures[known]
-                guard = str(getattr(failure, "reason", failure)).split("\n")[0].split("  #")[0].partition(": ")[2]
+                guard = (
+                    str(getattr(failure, "reason", failure)).split("\n")[0].split("  #")[0].partition(": ")[2].strip()
+                )
                 text = _core.scrubbed(guard[:_LONGEST_GUARD].encode(errors="replace"), [])
                 source = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
                 session.emit(Kind.recompile, code.co_name, "", {"@guard": text, "@source": source})

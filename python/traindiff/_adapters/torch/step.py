@@ -29,7 +29,6 @@ class Step(step.Step):
 
     def _reset(self) -> None:
         super()._reset()
-        self.hides_training = False  # a forward ran where its values can't be read
         self.origins = Origins()
         self.deferred: set[Model] = set()  # stages whose weights' gradients are taken apart from their inputs'
         self.backward_node = 0  # the sequence number of the first autograd node made after the last backward pass

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
 from collections.abc import Iterable
+from typing import Callable
 
 import torch
 
 from traindiff._adapters.cuts import Cut, of_placements
-from traindiff._adapters.torch import internals
+from traindiff._adapters.torch import cuda, internals
 from traindiff._adapters.torch.operators import Operators
 from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers, placed
 from traindiff._adapters.totals import Total
@@ -32,69 +34,77 @@ class Fingerprinter:
 
     def __init__(self) -> None:
         self._use_kernel = os.environ.get("TRAINDIFF_FINGERPRINT") != "operators"
+        self._cuda = cuda.Kernel()
         self._operators = Operators()
-        self._apart: list[list[Fingerprint]] = []  # the boxes of one tensor, to be added to the first
+        self._later: list[Callable[[], None]] = []
 
     def take(self, tensor: torch.Tensor, role: Role, batch_size: int = 0, cut: Cut | None = None) -> Fingerprint | None:
         """None for a tensor whose values can't be read."""
-        dtype = _exportable_dtype(tensor) if self._use_kernel and cut is None else None
-        if dtype is not None:
-            return take_fingerprint(internals.to_capsule(tensor), dtype, role, batch_size)
+        if cut is None and (fingerprint := self._take_plain(tensor, role, batch_size)) is not None:
+            return fingerprint
         with internals.unobserved():
             boxes = [
-                _take_on_host(part, role, batch_size)
-                if self._on_host(part)
-                else self._operators.take(part, role, batch_size)
+                self._by_kernel(part, role, batch_size) or self._operators.take(part, role, batch_size)
                 for part in placed(tensor, cut, keep_sparse_rows=self._use_kernel)
             ]
-        if len(boxes) > 1:
-            self._apart.append(boxes)
+        self._later += [functools.partial(boxes[0].add_box, other) for other in boxes[1:]]
         return boxes[0] if boxes else None
 
     def total(self, tensors: Iterable[torch.Tensor], cuts: Iterable[Cut | None] | None = None) -> Total:
         """Tensors whose values can't be read are left out."""
         total = Total()
-        for place, (tensor, cut) in enumerate(zip(tensors, itertools.repeat(None) if cuts is None else cuts)):
-            dtype = _exportable_dtype(tensor) if self._use_kernel and cut is None else None
-            if dtype is not None:
-                total.add_fingerprint(place, 0, take_fingerprint(internals.to_capsule(tensor), dtype, Role.parameter))
-                continue
-            with internals.unobserved():
-                known = cut or of_placements(tensor)
-                copies = 0 if known is None else known.copies
-                for part in placed(tensor, cut, keep_sparse_rows=self._use_kernel):
-                    if self._on_host(part):
-                        total.add_fingerprint(place, copies, _take_on_host(part, Role.parameter, 0))
-                    else:
-                        self._operators.norm(part.values, functools.partial(total.add_norm, place, copies))
+        taken: list[tuple[int, int, Fingerprint]] = []
+        with self.together():
+            for place, (tensor, cut) in enumerate(zip(tensors, itertools.repeat(None) if cuts is None else cuts)):
+                if cut is None and (fingerprint := self._take_plain(tensor, Role.parameter, 0)) is not None:
+                    taken.append((place, 0, fingerprint))
+                    continue
+                with internals.unobserved():
+                    known = cut or of_placements(tensor)
+                    copies = 0 if known is None else known.copies
+                    for part in placed(tensor, cut, keep_sparse_rows=self._use_kernel):
+                        if (fingerprint := self._by_kernel(part, Role.parameter, 0)) is not None:
+                            taken.append((place, copies, fingerprint))
+                        else:
+                            self._operators.norm(part.values, functools.partial(total.add_norm, place, copies))
+        self._later += [functools.partial(total.add_fingerprint, *each) for each in taken]
         return total
+
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        return self._cuda.together()
 
     def settle(self) -> None:
         """Wait for the devices, and fill in what was taken on them."""
+        later, self._later = self._later, []
+        self._cuda.settle()
         if self._operators.busy:
             with internals.unobserved():
                 self._operators.settle()
-        apart, self._apart = self._apart, []
-        for first, *others in apart:
-            for other in others:
-                first.add_box(other)
+        for finish in later:
+            finish()
 
-    def _on_host(self, part: Readable) -> bool:
-        return self._use_kernel and part.values.is_cpu
+    def _take_plain(self, tensor: torch.Tensor, role: Role, batch_size: int) -> Fingerprint | None:
+        """If a kernel can read the tensor as it stands, with no operator run and no one watching."""
+        if type(tensor) not in _PLAIN_TYPES or not self._use_kernel or internals.has_modes():
+            return None
+        dtype = _EXPORTED.get(tensor.dtype)
+        if dtype is None or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
+            return None
+        try:
+            address = tensor.data_ptr()
+        except RuntimeError:  # sparse, oneDNN or wrapped by a transform: one question is quicker than three
+            return None
+        # Freed and functional storage starts at address 0.
+        if address <= tensor.storage_offset() * _LARGEST_ELEMENT:
+            return None
+        if tensor.is_cpu:
+            return take_fingerprint(internals.to_capsule(tensor), dtype, role, batch_size)
+        return self._cuda.take(Readable(tensor), role, batch_size) if tensor.is_cuda else None
 
-
-def _exportable_dtype(tensor: torch.Tensor) -> str | None:
-    """The dtype's name if the kernel can read the tensor as it stands, with no operator run and no one watching."""
-    if type(tensor) not in _PLAIN_TYPES or internals.has_modes():
-        return None
-    if not tensor.is_cpu or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
-        return None
-    try:
-        address = tensor.data_ptr()
-    except RuntimeError:  # sparse, oneDNN or wrapped by a transform: one question is quicker than three
-        return None
-    # Freed and functional storage starts at address 0.
-    return _EXPORTED.get(tensor.dtype) if address > tensor.storage_offset() * _LARGEST_ELEMENT else None
+    def _by_kernel(self, part: Readable, role: Role, batch_size: int) -> Fingerprint | None:
+        if self._use_kernel and part.values.is_cpu:
+            return _take_on_host(part, role, batch_size)
+        return self._cuda.take(part, role, batch_size) if self._use_kernel and part.values.is_cuda else None
 
 
 def _take_on_host(part: Readable, role: Role, batch_size: int) -> Fingerprint:

@@ -1,0 +1,134 @@
+// The few functions of CUDA's driver that are needed, looked up by name so that no header or library of CUDA's is.
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+#include "fingerprint/cuda/device.h"
+
+namespace traindiff::cuda {
+namespace {
+
+// From cuda.h.
+constexpr unsigned kPortableAndMapped = 0x01 | 0x02;
+constexpr unsigned kNonBlocking = 0x01;
+constexpr int kRelaxedCapture = 2;
+
+void* loaded_driver() {
+  static void* const handle = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (handle == nullptr) throw std::runtime_error("the process has not loaded libcuda.so.1");
+  return handle;
+}
+
+template <typename... Arguments>
+class Function {
+ public:
+  explicit Function(const char* name)
+      : name_(name), address_(reinterpret_cast<int (*)(Arguments...)>(dlsym(loaded_driver(), name))) {
+    if (address_ == nullptr) throw std::runtime_error(fmt::format("the driver has no {}", name));
+  }
+
+  int status(Arguments... arguments) const { return address_(arguments...); }
+
+  void operator()(Arguments... arguments) const {
+    const int code = status(arguments...);
+    if (code == 0) return;
+    const char* text = nullptr;
+    Function<int, const char**>("cuGetErrorString").status(code, &text);
+    throw std::runtime_error(fmt::format("{} failed: {}", name_, text != nullptr ? text : "unknown error"));
+  }
+
+ private:
+  const char* name_;
+  int (*address_)(Arguments...);
+};
+
+class Gpu : public Device {
+ public:
+  Gpu(int ordinal, const std::string& image) {
+    int device = 0;
+    Function<int*, int>("cuDeviceGet")(&device, ordinal);
+    Function<void**, int>("cuDevicePrimaryCtxRetain")(&context_, device);
+    const Current current(*this);
+    void* module = nullptr;
+    Function<void**, const char*>("cuModuleLoad")(&module, image.c_str());
+    const Function<void**, void*, const char*> find("cuModuleGetFunction");
+    find(&sum_parts_, module, "traindiff_sum_parts");
+    find(&join_parts_, module, "traindiff_join_parts");
+  }
+
+  void* allocate_mapped(size_t bytes) override {
+    const Current current(*this);
+    void* memory = nullptr;
+    Function<void**, size_t, unsigned>("cuMemHostAlloc")(&memory, bytes, kPortableAndMapped);
+    return memory;
+  }
+
+  void* allocate(size_t bytes) override {
+    const Current current(*this);
+    void* memory = nullptr;
+    Function<void**, size_t>("cuMemAlloc_v2")(&memory, bytes);
+    return memory;
+  }
+
+  void launch(Kernel kernel, uint32_t blocks, const Launch& launch, StreamHandle stream) override {
+    const Current current(*this);
+    const void* arguments[] = {&launch};
+    launch_(kernel == Kernel::sum_parts ? sum_parts_ : join_parts_, blocks, 1, 1, kThreads, 1, 1, 0, stream, arguments,
+            nullptr);
+  }
+
+  void wait(StreamHandle stream) override {
+    const Current current(*this);
+    // Waiting for a stream would spoil the graph that it is capturing. PyTorch waits before it begins one.
+    if (int capture = 0; is_capturing_.status(stream, &capture) == 0 && capture == 0) synchronize_(stream);
+  }
+
+  StreamHandle own_stream() override {
+    const Current current(*this);
+    StreamHandle stream = 0;
+    Function<StreamHandle*, unsigned>("cuStreamCreate")(&stream, kNonBlocking);
+    return stream;
+  }
+
+ private:
+  // Hooks run on threads that have another context or none, and while some stream captures a graph.
+  class Current {
+   public:
+    explicit Current(const Gpu& gpu) : gpu_(gpu) {
+      gpu.push_(gpu.context_);
+      gpu.exchange_capture_mode_.status(&mode_);
+    }
+    ~Current() {
+      gpu_.exchange_capture_mode_.status(&mode_);
+      void* popped = nullptr;
+      gpu_.pop_.status(&popped);
+    }
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+
+   private:
+    const Gpu& gpu_;
+    int mode_ = kRelaxedCapture;
+  };
+
+  Function<void*> push_{"cuCtxPushCurrent_v2"};
+  Function<void**> pop_{"cuCtxPopCurrent_v2"};
+  Function<int*> exchange_capture_mode_{"cuThreadExchangeStreamCaptureMode"};
+  Function<StreamHandle, int*> is_capturing_{"cuStreamIsCapturing"};
+  Function<StreamHandle> synchronize_{"cuStreamSynchronize"};
+  Function<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, const void**,
+           void**>
+      launch_{"cuLaunchKernel"};
+  void* context_ = nullptr;
+  void* sum_parts_ = nullptr;
+  void* join_parts_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_gpu(int ordinal, const std::string& image) {
+  return std::make_unique<Gpu>(ordinal, image);
+}
+
+}  // namespace traindiff::cuda

@@ -1,0 +1,32 @@
+// Compiled to a file of GPU code alone, which driver.cc loads. Nothing is linked with CUDA.
+#include "fingerprint/cuda/blocks.h"
+
+namespace traindiff::cuda {
+namespace {
+
+struct AllThreads {
+  template <typename Phase>
+  __device__ __forceinline__ void operator()(Phase phase) const {
+    phase(static_cast<int>(threadIdx.x));
+    __syncthreads();
+  }
+};
+
+// As bytes, since shared memory allows no constructor.
+__device__ __forceinline__ Shared& shared_memory() {
+  __shared__ alignas(Shared) unsigned char bytes[sizeof(Shared)];
+  return *reinterpret_cast<Shared*>(bytes);
+}
+
+}  // namespace
+
+// Three blocks on a multiprocessor keep enough loads under way to fill the memory's bandwidth.
+extern "C" __global__ void __launch_bounds__(kThreads, 3) traindiff_sum_parts(const __grid_constant__ Launch launch) {
+  sum_part(launch, blockIdx.x, shared_memory(), AllThreads());
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads) traindiff_join_parts(const __grid_constant__ Launch launch) {
+  join_parts(launch, blockIdx.x, shared_memory(), AllThreads());
+}
+
+}  // namespace traindiff::cuda

@@ -1,0 +1,185 @@
+#include "fingerprint/cuda/queue.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "fingerprint/probes.h"
+
+namespace traindiff::cuda {
+namespace {
+
+// Thread blocks of one job: a few for each multiprocessor of a large GPU. It is the same for every GPU, as are the
+// bits.
+constexpr int64_t kMostParts = 768;
+// Fewer are not worth a block, or a second launch.
+constexpr int64_t kElementsOfPart = 1 << 14;
+constexpr size_t kScratchSize = 1U << 19U;  // doubles, as are the sizes below
+constexpr size_t kChunkSize = 1U << 18U;
+static_assert(kMostParts * (kSumsSize + kGridSide * kGridSide) <= kScratchSize);
+// So that a launch's blocks, and a job's tiles, can be counted in 31 bits.
+constexpr int64_t kMostCounted = std::numeric_limits<int32_t>::max() / kMostJobs;
+
+constexpr int64_t divide_up(int64_t x, int64_t y) { return (x + y - 1) / y; }
+
+// A block is 16 rows of threads; or more, if that is too wide; or fewer, if they hold all the rows.
+int across_bits_for(int64_t rows, int64_t columns) {
+  const auto down = std::bit_ceil<uint64_t>(std::min<int64_t>(rows, kGridSide));
+  const auto groups = std::bit_ceil<uint64_t>(divide_up(std::max<int64_t>(columns, kGridSide), kGroup));
+  return std::countr_zero(std::min(kThreads / down, groups));
+}
+
+Job job_for(const TensorView& tensor, Role role, const Layout& layout) {
+  return {.data = tensor.data,
+          .parts = 1,
+          .grid_rows = static_cast<uint8_t>(layout.grid_rows),
+          .grid_columns = static_cast<uint8_t>(layout.grid_columns),
+          .dtype = layout.element,
+          .role = role};
+}
+
+std::optional<Job> plan(Job job, const Block& block) {
+  const int64_t columns = block.first_column % kGridSide + block.columns;
+  job.across_bits = across_bits_for(block.rows.count, columns);
+  const int64_t column_tiles = divide_up(columns, kGroup << job.across_bits);
+  const int64_t tiles = column_tiles * divide_up(block.rows.count, kTileRows);
+  if (block.column_axes.size() > kMostColumnAxes || std::max(tiles, block.samples.count) > kMostCounted)
+    return std::nullopt;
+  job.data = static_cast<const std::byte*>(job.data) + block.start * static_cast<int64_t>(element_size(job.dtype));
+  job.sample_stride = block.samples.stride;
+  job.row_stride = block.rows.stride;
+  job.first_row = block.rows.first;
+  job.rows = block.rows.count;
+  job.first_column = block.first_column;
+  job.columns = block.columns;
+  for (auto axis = block.column_axes.rbegin(); axis != block.column_axes.rend(); ++axis)
+    job.axes[job.axis_count++] = {axis->count, axis->stride};
+  job.samples = block.samples.count;
+  job.column_tiles = column_tiles;
+  job.tiles = tiles;
+  job.parts =
+      std::max<int64_t>(1, std::min({tiles, job.rows * job.columns / kElementsOfPart, kMostParts / job.samples}));
+  return job;
+}
+
+}  // namespace
+
+std::shared_ptr<Fingerprint> Queue::add(const TensorView& tensor, Role role, int64_t batch_size, StreamHandle stream) {
+  Pending pending{.layout = lay_out(tensor, role, batch_size)};
+  const Job blank = job_for(tensor, role, pending.layout);
+  std::vector<Job> jobs;
+  int64_t first_start = 0;
+  bool fits = !tensor.sparse_rows;
+  if (role != Role::probes) {
+    for_each_block(pending.layout, [&](const Block& block) {
+      const std::optional<Job> job = plan(blank, block);
+      fits = fits && job;
+      if (!job) return;
+      if (jobs.empty()) first_start = block.start;
+      jobs.push_back(*job);
+      pending.pieces.push_back({block.samples.first, block.samples.count, nullptr});
+    });
+  }
+  if (!fits) return nullptr;
+
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    jobs[index].results = room_for_results(size_t{jobs[index].samples} * blank.result_size());
+    pending.pieces[index].results = jobs[index].results;
+  }
+  if (role != Role::batch && pending.layout.held_count > 0)
+    add_probes(jobs.empty() ? jobs.emplace_back(blank) : jobs.front(), first_start, pending);
+  for (const Job& job : jobs) push(job, stream);
+  pending.fingerprint = std::make_shared<Fingerprint>(begin_fingerprint(tensor, role, pending.layout));
+  return pending_.emplace_back(std::move(pending)).fingerprint;
+}
+
+void Queue::add_probes(Job& job, int64_t start, Pending& pending) {
+  pending.probes = job.probes = reinterpret_cast<Probe*>(room_for_results(kProbeCount));
+  const auto offsets = probe_offsets(pending.layout);
+  for (size_t probe = 0; probe < offsets.size(); ++probe) {
+    if (!offsets[probe]) continue;
+    job.probes[job.probe_count++].offset = *offsets[probe] - start;
+    pending.held_probes |= 1U << probe;
+  }
+}
+
+void Queue::push(Job job, StreamHandle stream) {
+  const bool has_parts = job.parts > 1;
+  const size_t scratch = has_parts ? size_t{job.samples} * job.parts * job.result_size() : 0;
+  if (next_.count == kMostJobs || stream != next_stream_ || scratch_used_ + scratch > kScratchSize) launch();
+  next_stream_ = stream;
+  if (has_parts) {
+    double*& memory = scratch_[stream];
+    if (memory == nullptr) memory = static_cast<double*>(device_->allocate(kScratchSize * sizeof(double)));
+    job.partial = memory + std::exchange(scratch_used_, scratch_used_ + scratch);
+  }
+  job.first_block = blocks_;
+  job.first_join_block = join_blocks_;
+  blocks_ += std::max(1U, job.samples * job.parts);
+  join_blocks_ += has_parts ? job.samples * job.join_blocks_of_sample() : 0;
+  next_.jobs[next_.count++] = job;
+}
+
+void Queue::launch() {
+  if (next_.count == 0) return;
+  const Launch jobs = next_;
+  const uint32_t blocks = std::exchange(blocks_, 0), join_blocks = std::exchange(join_blocks_, 0);
+  next_.count = 0;
+  scratch_used_ = 0;
+  busy_.insert(next_stream_);
+  device_->launch(Kernel::sum_parts, blocks, jobs, next_stream_);
+  if (join_blocks > 0) device_->launch(Kernel::join_parts, join_blocks, jobs, next_stream_);
+}
+
+double* Queue::room_for_results(size_t count) {
+  if (count > room_.size()) {
+    const auto free = std::ranges::find_if(free_chunks_, [&](const auto& chunk) { return chunk.size() >= count; });
+    if (free == free_chunks_.end()) {
+      const size_t size = std::max(std::bit_ceil(count), kChunkSize);
+      room_ = {static_cast<double*>(device_->allocate_mapped(size * sizeof(double))), size};
+    } else {
+      room_ = *free;
+      free_chunks_.erase(free);
+    }
+    used_chunks_.push_back(room_);
+  }
+  return std::exchange(room_, room_.subspan(count)).data();
+}
+
+void Queue::settle(const Waiter& waiter) {
+  launch();
+  const auto streams = std::exchange(busy_, {});
+  const auto pending = std::exchange(pending_, {});
+  const auto chunks = std::exchange(used_chunks_, {});
+  room_ = {};
+  if (!streams.empty()) {
+    waiter([&] {
+      for (const StreamHandle stream : streams) device_->wait(stream);
+    });
+  }
+  for (const Pending& each : pending) finish(each);
+  free_chunks_.insert(free_chunks_.end(), chunks.begin(), chunks.end());
+}
+
+void Queue::finish(const Pending& pending) {
+  Fingerprint& fingerprint = *pending.fingerprint;
+  const size_t cells = static_cast<size_t>(pending.layout.grid_rows) * pending.layout.grid_columns;
+  for (const Piece& piece : pending.pieces) {
+    for (int64_t sample = 0; sample < piece.samples; ++sample) {
+      const double* result = piece.results + sample * (kSumsSize + cells);
+      Sums sums;
+      std::memcpy(static_cast<void*>(&sums), result, sizeof(sums));
+      add_to_sample(fingerprint, piece.first_sample + sample, sums, {result + kSumsSize, cells});
+    }
+  }
+  const Probe* next = pending.probes;
+  for (size_t probe = 0; probe < fingerprint.probes.size(); ++probe) {
+    if ((pending.held_probes >> probe & 1) != 0) fingerprint.probes[probe] = next++->value;
+  }
+  end_fingerprint(fingerprint, pending.layout);
+}
+
+}  // namespace traindiff::cuda

@@ -10,6 +10,7 @@ TORCH := torch==2.13.0
 # MindSpore accepts NumPy 2 at installation and fails with it later, so it can't share .venv.
 MINDSPORE := mindspore==2.10.0 'numpy<2'
 MINDSPORE_VENV := $(CURDIR)/.venv-mindspore
+MSPROBE_VENV := $(CURDIR)/.venv-msprobe
 PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev libhwy-dev \
   libjs-dygraphs libminizip-dev libprotozero-dev librandom123-dev libre2-dev libxxhash-dev libzstd-dev \
   nlohmann-json3-dev pkg-config python3-dev python3-venv zlib1g-dev
@@ -27,10 +28,14 @@ UNITS := 'import json; print(*(unit["file"] for unit in json.load(open("build/co
   if "/_deps/" not in unit["file"]))'
 SITE := 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTRAINDIFF_PYTHON=OFF
+# Older ones can't compile the standard library's ranges.
+CLANG ?= 16
+
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup setup-venv packages build demo test test-mindspore test-gpu lint format bench bench-gpu zoo
+.PHONY: setup setup-venv packages build demo test test-mindspore test-gpu lint format bench bench-gpu fuzz zoo
 
 # System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
 setup-venv:
@@ -48,9 +53,14 @@ build: setup-venv
 demo: setup-venv
 	traindiff demo gelu
 
-test: build
+# The C++ tests run under the sanitizers, and the kernel's also as it is shipped.
+test: setup-venv
 	@$(MAKE) -s packages PACKAGES='$(TEST_PACKAGES)'
-	ctest --test-dir build --output-on-failure --no-tests=error -j 2
+	@$(LOCKED) cmake --build build --target fingerprint_test
+	build/fingerprint_test --gtest_brief=1
+	@$(CONFIGURE) -B build-sanitized -DTRAINDIFF_DEVELOPER=ON -DTRAINDIFF_SANITIZE=ON
+	cmake --build build-sanitized --target tests
+	ctest --test-dir build-sanitized --output-on-failure --no-tests=error -j 2
 	pytest -n 2 --dist loadgroup tests/python
 
 test-mindspore: setup
@@ -74,17 +84,26 @@ format: setup-venv
 	ruff check --select I --fix .
 	ruff format .
 
-bench: build
+bench: build $(MSPROBE_VENV)/.requirements
 	python bench/kernel.py
 	python bench/step.py
+	python bench/peers.py
 	python bench/files.py
 
 bench-gpu: setup-venv
 	python bench/gpu.py
 
+# Ten minutes for each parser.
+fuzz: setup-venv
+	@$(MAKE) -s packages PACKAGES='clang-$(CLANG) libclang-rt-$(CLANG)-dev llvm-$(CLANG)'
+	@CC=clang-$(CLANG) CXX=clang++-$(CLANG) $(CONFIGURE) -B build-fuzz -DTRAINDIFF_FUZZ=ON
+	cmake --build build-fuzz --target fuzzer
+	python tests/fuzz/run.py
+
 zoo: setup-venv
 	python zoo/score.py --same-bits
 	python zoo/curves.py --first-seed 10
+	python zoo/long.py
 
 # Without apt, CMake fetches the libraries that it does not find.
 packages:
@@ -105,13 +124,15 @@ $(VENV)/.requirements: requirements-dev.txt | packages
 	$(VENV)/bin/pip install -q -r requirements-dev.txt
 	touch $@
 
-# It sees .venv's packages behind its own, so PyTorch is not installed twice and nothing is compiled again.
-$(MINDSPORE_VENV)/.requirements: | setup-venv
-	@echo Installing MindSpore into .venv-mindspore
-	@test -x $(MINDSPORE_VENV)/bin/pip || $(VENV)/bin/python -m venv $(MINDSPORE_VENV)
-	@$(MINDSPORE_VENV)/bin/pip install -q $(MINDSPORE)
+# Each sees .venv's packages behind its own, so PyTorch is not installed twice and nothing is compiled again.
+$(MINDSPORE_VENV)/.requirements: WANTED := $(MINDSPORE)
+$(MSPROBE_VENV)/.requirements: WANTED := mindstudio-probe
+$(MINDSPORE_VENV)/.requirements $(MSPROBE_VENV)/.requirements: | setup-venv
+	@echo Installing $(WANTED) into $(notdir $(@D))
+	@test -x $(@D)/bin/pip || $(VENV)/bin/python -m venv $(@D)
+	@$(@D)/bin/pip install -q $(WANTED)
 	@echo "import site; site.addsitedir('$$($(VENV)/bin/python -c $(SITE))')" \
-	  > "$$($(MINDSPORE_VENV)/bin/python -c $(SITE))/shared-packages.pth"
+	  > "$$($(@D)/bin/python -c $(SITE))/shared-packages.pth"
 	@touch $@
 
 # The stamp has the time at which the build began, so that an edit made during it is built next time.

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import os
 import time
+import timeit
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from traindiff._adapters.torch.operators import Operators
+from traindiff._adapters.torch.readable import Readable
 from traindiff._adapters.torch.tensors import Fingerprinter
 from traindiff._core import Role
 
@@ -38,6 +43,13 @@ def seconds(*passes: Callable[[], object]) -> list[float]:
     return [min(taken) for taken in times]
 
 
+def wall_seconds(x: torch.Tensor, threads: int) -> float:
+    torch.set_num_threads(threads)
+    best = min(timeit.repeat(lambda: Fingerprinter().take(x, Role.parameter), number=1, repeat=ROUNDS))
+    torch.set_num_threads(1)
+    return best
+
+
 def print_large(native: ctypes.CDLL, name: str, x: torch.Tensor, role: Role, batch_size: int) -> None:
     take = Fingerprinter().take
     ours, read, theirs = seconds(
@@ -59,6 +71,33 @@ def print_small(name: str, x: torch.Tensor, role: Role, batch_size: int = 0) -> 
     print(f"{name:<42}{seconds(calls)[0] / SMALL_CALLS * 1e6:>10.1f}")
 
 
+def print_operators() -> None:
+    """What the path for other devices asks of one. Views cost it nothing."""
+    launches, made = 0, 0
+
+    class Counter(TorchDispatchMode):
+        def __torch_dispatch__(self, operator: Any, _types: object, args: Any = (), kwargs: Any = None) -> object:
+            nonlocal launches, made
+            result = operator(*args, **kwargs or {})
+            launches += not operator.is_view
+            if not operator.is_view and not operator._schema.is_mutable:
+                made += sum(each.nbytes for each in (result if isinstance(result, tuple) else [result]))
+            return result
+
+    print(f"\n{'The operator path':<28}{'launches':>10}{'bytes made for each element':>30}")
+    operators = Operators()
+    for name, x, role in (
+        ("fp32 weight", torch.randn(512, 1024), Role.parameter),
+        ("bf16 activation", torch.randn(8, 64, 1024).bfloat16(), Role.activation),
+        ("int64 batch", torch.randint(1000, (8, 4096)), Role.batch),
+    ):
+        operators.take(Readable(x), role, 8)  # the first also uploads the keys
+        launches, made = 0, 0
+        with Counter():
+            operators.take(Readable(x), role, 8)
+        print(f"{name:<28}{launches:>10}{made / x.numel():>30.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path(__file__).parents[1] / "build", help="CMake's build folder")
@@ -76,6 +115,9 @@ def main() -> None:
         x = torch.randn(1 << 20).to(dtype).repeat(ELEMENTS >> 20).view(shape)
         print_large(native, name, x, role, batch_size)
         del x
+    x = torch.randn(1 << 20).repeat(ELEMENTS >> 20).view(-1, 4096)
+    alone, shared = (wall_seconds(x, threads) for threads in (1, len(os.sched_getaffinity(0))))
+    print(f"With {len(os.sched_getaffinity(0))} threads, the fp32 weight is {alone / shared:.1f} times as fast")
 
     print(f"\n{'One call from Python, in cache':<42}{'us':>10}")
     hidden = torch.randn(8, 128, 256)
@@ -88,6 +130,7 @@ def main() -> None:
     print_small("  as transposed heads", hidden.view(8, 128, 4, 64).transpose(1, 2), Role.activation, 8)
     print_small("  as many channels-last values", images, Role.activation, 8)
     print_small("  as many values of an attention mask", mask, Role.activation, 8)
+    print_operators()
 
 
 if __name__ == "__main__":

@@ -54,14 +54,14 @@ TensorView view_of(const HostArray& array, std::string_view dtype) {
 
 Fingerprint take(const HostArray& array, std::string_view dtype, Role role, int64_t batch_size,
                  std::optional<Shape> global_shape, std::optional<Shape> offset,
-                 const std::optional<HostIndices>& sparse_rows) {
+                 const std::optional<HostIndices>& sparse_rows, int threads) {
   TensorView view = view_of(array, dtype);
   if (global_shape) view.global_shape = std::move(*global_shape);
   if (offset) view.offset = std::move(*offset);
   if (sparse_rows) view.sparse_rows = std::span(sparse_rows->data(), sparse_rows->size());
   std::optional<nb::gil_scoped_release> unlocked;
   if (role != Role::probes && array.size() >= kElementsWorthUnlocking) unlocked.emplace();
-  return take_fingerprint(view, role, batch_size);
+  return take_fingerprint(view, role, batch_size, threads);
 }
 
 // A fingerprint whose sums come later, from a device.
@@ -108,21 +108,25 @@ struct Assembly {
   }
 
   // For each sample, `reals` has scale, sum of squares, min, max and the cells, where the sums are those of the values
-  // divided by scale; `integers` has hash, zeros, NaNs and Infs.
-  void add(int64_t first_sample, const std::vector<double>& reals, const std::vector<int64_t>& integers) {
+  // divided by scale; `integers` has the hash and how many of its `count` values are not zero, and for a floating type,
+  // how many are NaN and how many are not finite.
+  void add(int64_t first_sample, uint64_t count, const std::vector<double>& reals,
+           const std::vector<int64_t>& integers) {
     constexpr size_t kFields = 4;
     std::vector<double> cells(layout.grid_rows * layout.grid_columns);
-    const int64_t samples = integers.size() / kFields;
-    if (first_sample < 0 || first_sample > layout.samples - samples || integers.size() % kFields != 0 ||
+    const size_t counted = is_floating(layout.element) ? 4 : 2;
+    const int64_t samples = integers.size() / counted;
+    if (first_sample < 0 || first_sample > layout.samples - samples || integers.size() % counted != 0 ||
         reals.size() != samples * (kFields + cells.size())) {
       throw std::invalid_argument("the sums don't fit the fingerprint");
     }
     for (int64_t sample = 0; sample < samples; ++sample) {
       const double* real = &reals[sample * (kFields + cells.size())];
-      const auto* integer = reinterpret_cast<const uint64_t*>(&integers[sample * kFields]);
+      const auto* integer = reinterpret_cast<const uint64_t*>(&integers[sample * counted]);
       const double scale = real[0];
       for (size_t cell = 0; cell < cells.size(); ++cell) cells[cell] = real[kFields + cell] * scale;
-      const Sums sums{integer[0], integer[1], integer[2], integer[3], real[1] * scale * scale, real[2], real[3]};
+      const uint64_t nans = counted > 2 ? integer[2] : 0, infs = counted > 2 ? integer[3] - nans : 0;
+      const Sums sums{integer[0], count - integer[1], nans, infs, real[1] * scale * scale, real[2], real[3]};
       add_to_sample(*fingerprint, first_sample + sample, sums, cells);
     }
   }
@@ -249,7 +253,8 @@ void bind_fingerprint(nb::module_& module) {
   bind_cuda(module);
   module.def("is_known_dtype", [](std::string_view name) { return dtype_from_name(name).has_value(); });
   module.def("take_fingerprint", &take, "tensor"_a.noconvert(), "dtype"_a, "role"_a, "batch_size"_a = 0,
-             "global_shape"_a = nb::none(), "offset"_a = nb::none(), "sparse_rows"_a.noconvert() = nb::none());
+             "global_shape"_a = nb::none(), "offset"_a = nb::none(), "sparse_rows"_a.noconvert() = nb::none(),
+             "threads"_a = 1);
   nb::class_<Assembly>(module, "Assembly")
       .def(nb::init<std::string_view, Shape, Shape, Role, int64_t, std::optional<Shape>, std::optional<Shape>>(),
            "dtype"_a, "shape"_a, "strides"_a, "role"_a, "batch_size"_a, "global_shape"_a.none(), "offset"_a.none())

@@ -48,6 +48,7 @@ def record(
     steps: str | None = None,
     keep: str | None = None,
     jitter: bool = False,
+    trace_nan: bool = False,
     force: bool = False,
 ) -> Iterator[None]:
     """Record the training inside the block. The options are those of `traindiff record`.
@@ -60,7 +61,9 @@ def record(
     kinds = () if keep is None else tuple(keep.split(","))
     if not set(kinds) <= set(KINDS):
         raise ValueError(f"keep is {keep!r}; list some of {','.join(KINDS)}")
-    session = _new_session(Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter))
+    session = _new_session(
+        Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter, trace_nan=trace_nan)
+    )
     # The folder is claimed second, since the hooks tell whether this is a rank of a job that is writing there.
     with contextlib.ExitStack() as watchers:
         for framework in FRAMEWORKS:

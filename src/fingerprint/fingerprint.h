@@ -102,7 +102,8 @@ struct TensorView {
 };
 
 // `batch_size` is the number of samples in the current micro-batch, or 0 if unknown; activations and batches are split
-// into samples by it. Throws std::invalid_argument for a view that contradicts itself.
-Fingerprint take_fingerprint(const TensorView& tensor, Role role, int64_t batch_size = 0);
+// into samples by it. A large tensor is shared by up to `threads`, with the same bits for any count. Throws
+// std::invalid_argument for a view that contradicts itself.
+Fingerprint take_fingerprint(const TensorView& tensor, Role role, int64_t batch_size = 0, int threads = 1);
 
 }  // namespace traindiff

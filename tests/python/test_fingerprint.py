@@ -199,7 +199,7 @@ def test_settling_makes_one_transfer_for_each_dtype() -> None:
     taken = [device.take(Readable(x), Role.parameter, 0) for x in tensors]
     with Watcher() as watcher:
         device.settle()
-    assert watcher.calls == ["cat.default"] * 2
+    assert watcher.calls == ["cat.default"] * 3  # reals, counts and the bits of probes
     for x, fingerprint in zip(tensors, taken):
         assert_agree(fingerprint, by_kernel(x))
 

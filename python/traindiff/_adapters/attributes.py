@@ -21,7 +21,7 @@ def scalars(values: Mapping[str, object]) -> dict[str, Value]:
     """The public numbers, flags and short names. A tuple `betas` becomes `betas.0` and `betas.1`."""
     found: dict[str, Value] = {}
     for key, value in values.items():
-        if not isinstance(key, str) or key.startswith(("_", "@")):
+        if type(key) is not str or key[:1] in "_@":
             continue
         if type(value) in _NUMBER_TYPES:
             found[key] = value  # type: ignore[assignment]

@@ -59,11 +59,11 @@ def listen(step: Step, forward: Forward, held: Gradients) -> None:
 
 
 def record_gradients(step: Step, gradients: Gradients, moment: str, scale: Scale = None) -> None:
+    cuts, names = [named.cut for named, _ in gradients], [named.name for named, _ in gradients]
     with step.fingerprinter.together():
         for named, gradient in gradients if step.detailed else ():
             step.record(Kind.gradient, named.name, gradient, moment, cut=named.cut)
-    cuts, names = [named.cut for named, _ in gradients], [named.name for named, _ in gradients]
-    total = step.record_total("gradient", [each for _, each in gradients], cuts=cuts, names=names)
+        total = step.record_total("gradient", [each for _, each in gradients], cuts=cuts, names=names)
     step.annotate(total, "@scale", scale)
 
 

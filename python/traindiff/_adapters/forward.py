@@ -105,7 +105,7 @@ class Forward:
         if seen is not None and seen[0]() is tensor and seen[1] == changes and (changes is not None or seen[2]):
             return seen[2]
         fingerprints = self._step.by_sample(tensor, Role.activation, batch_sizes)
-        self._remember(tensor, changes, [] if changes is None else fingerprints)
+        self._remember(tensor, changes, () if changes is None else fingerprints)
         return fingerprints
 
     def _remember(self, tensor: Tensor, changes: int | None, fingerprints: Fingerprints) -> None:

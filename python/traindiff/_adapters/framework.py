@@ -13,7 +13,7 @@ from .._kept import Spec
 from .._session import Value
 from .attributes import scalars
 from .cuts import Cut
-from .names import Convention, Module, Named, Tensor, Tensors, join
+from .names import Convention, Module, Named, Tensor, Tensors
 from .totals import Total
 
 
@@ -26,7 +26,7 @@ class Fingerprinter(Protocol):
     def total(self, tensors: Iterable[Tensor], cuts: Iterable[Cut | None] | None = None) -> Total: ...
 
     def together(self) -> contextlib.AbstractContextManager[None]:
-        """Nothing changes the tensors that are taken inside this, so a device may read many in one launch."""
+        """Nothing changes the tensors that are taken inside this, so each is read once, and many in one launch."""
 
     def settle(self) -> None: ...
 
@@ -205,10 +205,11 @@ class Framework(abc.ABC):
             for key, tensor in own(module).items():
                 if tensor is None or not self.is_built(tensor):
                     continue
+                name = f"{path}.{key}" if path else key
                 if id(tensor) in found:
-                    found[id(tensor)].aliases.append(join(path, key))
+                    found[id(tensor)].aliases.append(name)
                 else:
-                    found[id(tensor)] = Named(join(path, key), tensor, [], None, self.convention(module, key))
+                    found[id(tensor)] = Named(name, tensor, [], None, self.convention(module, key))
         return list(found.values())
 
     def batch_sizes(self, inputs: Tensors) -> tuple[int, ...]:

@@ -57,5 +57,5 @@ class Named(NamedTuple):
         return self.name if self.convention is None else join(self.name.rpartition(".")[0], self.convention.key)
 
 
-def join(*parts: str) -> str:
-    return ".".join(part for part in parts if part)
+def join(owner: str, name: str) -> str:
+    return f"{owner}.{name}" if owner and name else owner or name

@@ -15,7 +15,8 @@ from .models import Model, Models
 from .names import Named, Tensor
 from .steering import Steering
 
-Fingerprints = list[tuple[int, Fingerprint]]  # of one tensor, each with the batch size that it was split by
+# Of one tensor, each with the batch size that it was split by. Python's collector stops following such tuples.
+Fingerprints = tuple[tuple[int, Fingerprint], ...]
 
 
 class Step:
@@ -136,7 +137,7 @@ class Step:
             self.steering.meet(model, gradients, has_run)
         if self.detailed:
             with self.fingerprinter.together():
-                self.record_weights(model)
+                self.record_weights(model, parameters)
         if not self._begun:
             self.session.environment.begin_step()
             self.session.memory_at_start = self.session.memory_at_start or memory()
@@ -148,10 +149,10 @@ class Step:
             )
         self._begun = True
 
-    def record_weights(self, model: Model) -> None:
+    def record_weights(self, model: Model, parameters: Sequence[Named]) -> None:
         if not self._begun:
             self.generators.begin_step()
-        for named in model.parameters():
+        for named in parameters:
             attributes = self._describe(model, named)
             attributes["@trainable"] = self.framework.is_trainable(named.tensor)
             attributes["@aliases"] = " ".join(named.aliases)
@@ -228,8 +229,11 @@ class Step:
         self.record(kind, named.name, tensor, slot, attributes, cut=cut)
 
     def by_sample(self, tensor: Tensor, role: Role, batch_sizes: Sequence[int]) -> Fingerprints:
-        taken = ((size, self.fingerprinter.take(tensor, role, size)) for size in batch_sizes)
-        return [(size, fingerprint) for size, fingerprint in taken if fingerprint is not None]
+        taken: Fingerprints = ()
+        for size in batch_sizes:
+            if (fingerprint := self.fingerprinter.take(tensor, role, size)) is not None:
+                taken += ((size, fingerprint),)
+        return taken
 
     def emit(
         self, kind: Kind, name: str, slot: str, attributes: Attributes | None, fingerprints: Fingerprints, call: int = 0
@@ -246,9 +250,11 @@ class Step:
         with self.fingerprinter.together():
             for named in parameters if self.detailed else ():
                 self.record_parameter(Kind.updated_weight, named, named.values, named.cut)
-        if not self.detailed and (buffers := [named.tensor for model in self.used for named in model.buffers()]):
-            self.record_total("buffer", list(filter(self.framework.is_floating, buffers)))
-        self.record_total("weight", [named.values for named in parameters], cuts=[named.cut for named in parameters])
+            if not self.detailed and (buffers := [named.tensor for model in self.used for named in model.buffers()]):
+                self.record_total("buffer", list(filter(self.framework.is_floating, buffers)))
+            self.record_total(
+                "weight", [named.values for named in parameters], cuts=[named.cut for named in parameters]
+            )
 
     def record_total(
         self,

@@ -59,6 +59,13 @@ def _commit(folder: str) -> str | None:
 
 def of_class(module: object) -> Fact:
     """A library's class is known by its package. The user's own is known by its text; `@value` is empty without any."""
+    try:
+        return _describe_class(module)
+    except Exception:  # it looks at objects of any kind, and is not worth a recording
+        return {"@value": ""}
+
+
+def _describe_class(module: object) -> Fact:
     kind = type(module)
     if _is_installed(kind):
         return {"@value": "", "@package": kind.__module__.partition(".")[0]}
@@ -101,7 +108,8 @@ def _outside_code(function: FunctionType, held: Mapping[str, object]) -> Iterato
 
 
 def _is_installed(definition: type | FunctionType) -> bool:
-    path = getattr(sys.modules.get(definition.__module__), "__file__", None) or ""
+    # A class that native code made may name no module.
+    path = getattr(sys.modules.get(getattr(definition, "__module__", "")), "__file__", None) or ""
     return "-packages" + os.sep in path or path.startswith(os.path.dirname(os.__file__))
 
 

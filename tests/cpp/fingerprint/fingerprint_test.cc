@@ -203,5 +203,15 @@ TEST(Fingerprint, RefusesAViewThatContradictsItself) {
   for (const TensorView& view : views) EXPECT_THROW(take_fingerprint(view, Role::parameter), std::invalid_argument);
 }
 
+TEST(Fingerprint, AnyNumberOfThreadsGivesTheSameBits) {
+  const std::vector<float> values = noise(6'400'000);
+  for (const Shape& shape : {Shape{1600, 4000}, Shape{6'400'000}, Shape{4, 40, 40'000}}) {
+    const TensorView view{.data = values.data(), .shape = shape};
+    const Fingerprint alone = take_fingerprint(view, Role::activation, shape.size() == 3 ? 4 : 0);
+    for (const int threads : {2, 7})
+      EXPECT_EQ(take_fingerprint(view, Role::activation, shape.size() == 3 ? 4 : 0, threads), alone);
+  }
+}
+
 }  // namespace
 }  // namespace traindiff

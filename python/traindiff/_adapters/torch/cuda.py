@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterator
 
 import torch
 
@@ -42,10 +40,9 @@ def _warn(problem: str) -> None:
 class Kernel:
     def __init__(self) -> None:
         self._queues: dict[int, _core.CudaQueue | None] = {}
-        self._held: list[torch.Tensor] | None = None  # until their shared launch
 
-    def take(self, part: Readable, role: Role, batch_size: int) -> Fingerprint | None:
-        """None if the operators must take it."""
+    def take(self, part: Readable, role: Role, batch_size: int, at_once: bool) -> Fingerprint | None:
+        """None if the operators must take it. Unless `at_once`, the values must last until `launch`."""
         values = part.values
         device = values.get_device()
         if device not in self._queues:
@@ -57,21 +54,13 @@ class Kernel:
         fingerprint = queue.add(
             *layout, role, batch_size, part.global_shape, part.offset, internals.cuda_stream(device)
         )
-        if self._held is None:
+        if at_once:
             queue.launch()
-        else:
-            self._held.append(values)
         return fingerprint
 
-    @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
-        outer, self._held = self._held, []
-        try:
-            yield
-        finally:
-            for queue in filter(None, self._queues.values()):
-                queue.launch()
-            self._held = outer
+    def launch(self) -> None:
+        for queue in filter(None, list(self._queues.values())):
+            queue.launch()
 
     def settle(self) -> None:
         for queue in filter(None, list(self._queues.values())):

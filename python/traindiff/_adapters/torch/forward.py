@@ -41,7 +41,7 @@ class Call(calls.Call):
         """Remember where the inputs' gradients go, before the call can change the inputs in place."""
         for slot, tensor in inputs:
             for edge in graph.edges(tensor):
-                self.edges.setdefault(edge, graph.Source(slot, tensor.shape))
+                self.edges.setdefault(edge, (slot, tuple(tensor.shape)))
 
 
 class Forward(forward.Forward):
@@ -52,6 +52,7 @@ class Forward(forward.Forward):
         self._without_graph: dict[str, int] = {}  # a module's call id, or 0 if it had several
         self._operations = Operations(step, self._current_call) if step.session.options.level == "op" else None
         self._stages = Stages()
+        self._listener = functools.partial(guarded, self._session, self._record_shaped)
         self.output_nodes: set[int] = set()
 
     def _new_call(self, module: Module, frame: FrameType, place: Place | None, opaque: bool) -> Call:
@@ -81,7 +82,7 @@ class Forward(forward.Forward):
             tracked = (tensor for _, tensor in outputs if tensor.grad_fn and tensor.numel() > 1)
             self.output_nodes.update(internals.sequence_number(tensor.grad_fn) for tensor in tracked)
             if own.lazy:
-                self._step.record_weights(call.place.model)
+                self._step.record_weights(call.place.model, call.place.model.parameters())
 
     def _remember(self, tensor: torch.Tensor, changes: int | None, fingerprints: Fingerprints) -> None:
         # A parameter can change with no new version, and torch.utils.swap_tensors refuses one with a weak reference.
@@ -169,15 +170,15 @@ class Forward(forward.Forward):
         tracked = {id(tensor): (slot, tensor) for slot, tensor in reversed(outputs) if tensor.grad_fn is not None}
         if not tracked:
             return {"@operators": ""}
-        listener = functools.partial(guarded, self._session, self._record_shaped, self._listening(call))
+        origin = self._listening(call)
         for slot, tensor in tracked.values():
-            graph.hook_output(tensor, slot, own.first_node, functools.partial(listener, Kind.output_gradient))
+            graph.hook_output(tensor, slot, own.first_node, self._listener, origin)
         tensors = [tensor for _, tensor in tracked.values()]
-        nodes = graph.hook_inputs(tensors, own.edges, own.first_node, functools.partial(listener, Kind.input_gradient))
+        nodes = graph.hook_inputs(tensors, own.edges, own.first_node, self._listener, origin)
         return {"@operators": graph.operators(nodes, own.children)}
 
     def _record_shaped(
-        self, origin: forward.Listening, kind: Kind, slot: str, gradient: torch.Tensor, shape: torch.Size
+        self, origin: forward.Listening, kind: Kind, slot: str, gradient: torch.Tensor, shape: graph.Shape
     ) -> None:
         if self.listening and not gradient.is_nested and gradient.shape != shape:
             with internals.unobserved():

@@ -31,6 +31,7 @@ class Torch(Framework):
 
     def __init__(self) -> None:
         self._devices: dict[torch.device, Any] = {}
+        self._host_state = (b"", 0)
 
     def fingerprinter(self) -> Fingerprinter:
         return Fingerprinter()
@@ -59,7 +60,7 @@ class Torch(Framework):
         return super().parameters(root, prefix)
 
     def is_built(self, tensor: torch.Tensor) -> bool:
-        return not torch.nn.parameter.is_lazy(tensor)
+        return type(tensor) is torch.nn.Parameter or not torch.nn.parameter.is_lazy(tensor)
 
     def is_wrapper_edge(self, parent: Module, key: str) -> bool:
         return key in _WRAPPED or (key == "module" and sharding.wraps_module(parent))
@@ -115,12 +116,20 @@ class Torch(Framework):
             self._devices[device] = backend
 
     def generator_states(self) -> list[tuple[str, int]]:
-        states = [("torch", torch.default_generator.get_state())]
-        states += [(f"torch.{device.type}", backend.get_rng_state(device)) for device, backend in self._devices.items()]
-        return [(name, zlib.crc32(ctypes.string_at(state.data_ptr(), state.numel()))) for name, state in states]
+        host = _bytes_of(torch.default_generator.get_state())
+        if host != self._host_state[0]:  # it is read around every module, and seldom changes
+            self._host_state = (host, zlib.crc32(host))
+        states = [("torch", self._host_state[1])]
+        for device, backend in self._devices.items():
+            states.append((f"torch.{device.type}", zlib.crc32(_bytes_of(backend.get_rng_state(device)))))
+        return states
 
     def seed(self) -> int | None:
         return torch.initial_seed()
+
+
+def _bytes_of(state: torch.Tensor) -> bytes:
+    return ctypes.string_at(state.data_ptr(), state.numel())
 
 
 TORCH = Torch()

@@ -8,15 +8,19 @@ import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Callable, NamedTuple, Optional
+from typing import Callable, Optional
 
 import torch
 
+from ..._core import Kind
+from ..forward import Listening
 from . import internals
 from .internals import Node
 
-# Takes a slot, a gradient, and the shape that the slot's tensor had.
-Listener = Callable[[str, torch.Tensor, torch.Size], None]
+Shape = tuple[int, ...]
+Edge = tuple[Node, int]  # and which of its outputs
+Source = tuple[str, Shape]  # a slot, and the shape that its tensor had
+Listener = Callable[[Listening, Kind, str, torch.Tensor, Shape], None]
 _Gradients = Sequence[Optional[torch.Tensor]]
 
 # Between a model's output and the loss lie a few operators; a sum of losses over time steps has some more.
@@ -25,22 +29,12 @@ _LOSS_NODES = 256
 _SUFFIX = re.compile(r"Backward\d*$")
 
 
-class Edge(NamedTuple):
-    node: Node
-    number: int  # which of the node's outputs
-
-
-class Source(NamedTuple):
-    slot: str
-    shape: torch.Size
-
-
 def edges(tensor: torch.Tensor) -> list[Edge]:
     """Where the tensor's gradient arrives. A view that is changed in place gets its gradient at its base."""
     node = tensor.grad_fn
     if node is None or tensor.is_nested:
         return []
-    found = [Edge(node, tensor.output_nr)]
+    found = [(node, tensor.output_nr)]
     base = internals.view_base(tensor)
     if (
         base is not None
@@ -50,19 +44,39 @@ def edges(tensor: torch.Tensor) -> list[Edge]:
         and base.is_contiguous()
         and tensor.is_contiguous()
     ):
-        found.append(Edge(base.grad_fn, base.output_nr))
+        found.append((base.grad_fn, base.output_nr))
     return found
 
 
-def hook_output(tensor: torch.Tensor, slot: str, first_node: int, listener: Listener) -> None:
+class Hook:
+    """On one node. A step has thousands, and each object that they keep alive brings a full collection nearer."""
+
+    __slots__ = ("_listener", "_origin", "_wanted")
+
+    def __init__(self, listener: Listener, origin: Listening, wanted: tuple[tuple[int, str, Shape], ...]) -> None:
+        self._listener, self._origin, self._wanted = listener, origin, wanted
+
+    def __call__(self, gradients: _Gradients, of_outputs: _Gradients | None = None) -> None:
+        """A pre-hook gets only the gradients of the node's outputs."""
+        kind = Kind.output_gradient if of_outputs is None else Kind.input_gradient
+        for index, slot, shape in self._wanted:
+            if (gradient := gradients[index]) is not None:
+                self._listener(self._origin, kind, slot, gradient, shape)
+
+
+internals.keep_from_compiler(Hook.__call__, callees_too=True)
+
+
+def hook_output(tensor: torch.Tensor, slot: str, first_node: int, listener: Listener, origin: Listening) -> None:
     """Listen for the gradient of an output, if the call made it: a tensor passed through has others' gradients too."""
-    own = [edge for edge in edges(tensor) if internals.sequence_number(edge.node) >= first_node]
-    if own:
-        own[-1].node.register_prehook(functools.partial(_on_output, listener, slot, tensor.shape, own[-1].number))
+    for node, number in reversed(edges(tensor)):
+        if internals.sequence_number(node) >= first_node:
+            node.register_prehook(Hook(listener, origin, ((number, slot, tuple(tensor.shape)),)))
+            return
 
 
 def hook_inputs(
-    outputs: Iterable[torch.Tensor], inputs: dict[Edge, Source], first_node: int, listener: Listener
+    outputs: Iterable[torch.Tensor], inputs: dict[Edge, Source], first_node: int, listener: Listener, origin: Listening
 ) -> list[Node]:
     """Listen on each of the call's nodes that has an edge to an input, and return all its nodes.
 
@@ -86,27 +100,10 @@ def hook_inputs(
             if source is None:
                 pending.append(edge[0])
             else:
-                wanted.append((index, source))
+                wanted.append((index, *source))
         if wanted:
-            node.register_hook(functools.partial(_on_inputs, listener, wanted))
+            node.register_hook(Hook(listener, origin, tuple(wanted)))
     return nodes
-
-
-def _on_output(listener: Listener, slot: str, shape: torch.Size, number: int, gradients: _Gradients) -> None:
-    gradient = gradients[number]
-    if gradient is not None:
-        listener(slot, gradient, shape)
-
-
-def _on_inputs(listener: Listener, wanted: list[tuple[int, Source]], gradients: _Gradients, _: _Gradients) -> None:
-    for index, source in wanted:
-        gradient = gradients[index]
-        if gradient is not None:
-            listener(source.slot, gradient, source.shape)
-
-
-internals.keep_from_compiler(_on_output, callees_too=True)
-internals.keep_from_compiler(_on_inputs, callees_too=True)
 
 
 def operator_name(node: Node) -> str:

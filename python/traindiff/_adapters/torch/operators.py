@@ -108,13 +108,13 @@ class Operators:
             block = values.as_strided(shape, strides, values.storage_offset() + start)
             for piece, corner in _pieces(block, block_corner):
                 sums = _sum_piece(piece.flatten(2), corner, role, assembly.grid_size, constants)
-                self._pending.append((sums, functools.partial(assembly.add, corner[0])))
+                self._pending.append((sums, functools.partial(assembly.add, corner[0], piece[0].numel())))
 
         offsets = tuple(assembly.probe_offsets())
         if offsets:
             memory = as_integers(values).as_strided([max(offsets) + 1], [1])
             probes = memory.index_select(0, constants.probe_offsets(offsets))
-            self._pending.append(([probes.to(torch.int64)], assembly.finish))
+            self._pending.append(([probes], assembly.finish))
         else:
             self._pending.append(([], lambda: assembly.finish([])))
         return assembly.fingerprint
@@ -177,35 +177,40 @@ def _sum_piece(
     _, first_row, first_column = corner
     within_sample = (1, 2)
     x = piece if piece.dtype is torch.float64 else piece.to(torch.float32)
-    nan = x.isnan()
-    finite = x.abs() < math.inf
+    nan = x.isnan() if piece.is_floating_point() else None
 
-    row_hashes = (_hash_words(piece, x, nan) * constants.keys(_core.column_keys, first_column, columns)).sum(2)
-    hashes = (row_hashes * constants.keys(_core.row_keys, first_row, rows)).sum(1)
-    nans = nan.sum(within_sample)
-    infs = rows * columns - finite.sum(within_sample) - nans
-    integers = torch.stack([hashes, (x == 0).sum(within_sample), nans, infs], 1)
+    words = _hash_words(piece, x, nan).mul_(constants.keys(_core.column_keys, first_column, columns))
+    hashes = words.sum(2).mul_(constants.keys(_core.row_keys, first_row, rows)).sum(1)
+    del words
+    counts = [torch.count_nonzero(x, within_sample)]
+    if nan is None:
+        lowest, highest = torch.aminmax(x.flatten(1), dim=1)
+    else:
+        lowest = x.nan_to_num(math.inf, math.inf, math.inf).amin(within_sample)
+        highest = x.nan_to_num(-math.inf, -math.inf, -math.inf).amax(within_sample)
+        given, x = x, x.nan_to_num(0.0, 0.0, 0.0)
+        counts += [torch.count_nonzero(nan, within_sample), torch.count_nonzero(x != given, within_sample)]
+    integers = torch.stack([hashes, *counts], 1)
 
-    lowest = torch.where(finite, x, math.inf).amin(within_sample)
-    highest = torch.where(finite, x, -math.inf).amax(within_sample)
     scale = _scale(torch.maximum(-lowest, highest))
-    x = torch.where(finite, x, 0.0).div_(scale.view(samples, 1, 1))
-    squares = (x * x).sum(2).sum(1)
-
-    x.mul_(constants.signs(_core.column_signs, role, first_column, columns).view(columns))
-    lanes = _fold(x, 2, first_column, _LANES).mul_(constants.signs(_core.row_signs, role, first_row, rows))
-    cells = _fold(_fold(lanes, 1, first_row, grid_size[0]), 2, 0, grid_size[1])
-    reals = torch.cat([torch.stack([scale, squares, lowest, highest], 1), cells.flatten(1)], 1)
+    squares = x.div_(scale.view(samples, 1, 1)).square().sum(within_sample)
+    if role is Role.batch:
+        cells = x.sum(within_sample).view(samples, 1)
+    else:
+        x.mul_(constants.signs(_core.column_signs, role, first_column, columns).view(columns))
+        lanes = _fold(x, 2, first_column, _LANES).mul_(constants.signs(_core.row_signs, role, first_row, rows))
+        cells = _fold(_fold(lanes, 1, first_row, grid_size[0]), 2, 0, grid_size[1]).flatten(1)
+    reals = torch.cat([*(each.view(samples, 1) for each in (scale, squares, lowest, highest)), cells], 1)
     return reals.flatten(), integers.flatten()
 
 
-def _hash_words(piece: torch.Tensor, x: torch.Tensor, nan: torch.Tensor) -> torch.Tensor:
-    if piece.dtype is torch.float64:
-        bits = x.view(torch.int64).masked_fill(nan, _NAN_64)
-    elif piece.is_floating_point():
-        return x.view(torch.int32).masked_fill(nan, _NAN_32).to(torch.int64).bitwise_and_(_LOW_32)
-    else:
+def _hash_words(piece: torch.Tensor, x: torch.Tensor, nan: torch.Tensor | None) -> torch.Tensor:
+    if nan is None:
         bits = piece.view(torch.int64) if piece.element_size() == 8 else piece.to(torch.int64)
+    elif piece.dtype is torch.float64:
+        bits = x.view(torch.int64).masked_fill(nan, _NAN_64)
+    else:
+        return x.view(torch.int32).to(torch.int64).bitwise_and_(_LOW_32).masked_fill_(nan, _NAN_32)
     return (bits >> 32).bitwise_and_(_LOW_32).bitwise_xor_(bits)
 
 

@@ -54,13 +54,12 @@ class Step(step.Step):
             self._placed.clear()
         super().use(model, gradients, has_run)
 
-    def record_weights(self, model: Model) -> None:
-        parameters = model.parameters()
+    def record_weights(self, model: Model, parameters: Sequence[Named]) -> None:
         for device in dict.fromkeys(named.tensor.device for named in parameters):
             TORCH.add_device(device)
         slicings = slices.likely_slicings(model, parameters) if self.distributed else ()
         self._slicings.update((named.name, slicings) for named in parameters)
-        super().record_weights(model)
+        super().record_weights(model, parameters)
 
     def _describe(self, model: Model, named: Named) -> dict[str, Value]:
         attributes = super()._describe(model, named)

@@ -6,7 +6,8 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from typing import Callable
 
 import torch
@@ -29,6 +30,11 @@ _EXPORTED = {
 }
 
 
+class _Block(threading.local):
+    # Inside `together`: the tensors that must outlive it, by id, with the fingerprints of those that are plain weights.
+    read: dict[int, tuple[torch.Tensor, Fingerprint | None]] | None = None
+
+
 class Fingerprinter:
     """What `take` and `total` return is valid after the next `settle`. Neither waits for a device."""
 
@@ -37,6 +43,7 @@ class Fingerprinter:
         self._cuda = cuda.Kernel()
         self._operators = Operators()
         self._later: list[Callable[[], None]] = []
+        self._block = _Block()
 
     def take(self, tensor: torch.Tensor, role: Role, batch_size: int = 0, cut: Cut | None = None) -> Fingerprint | None:
         """None for a tensor whose values can't be read."""
@@ -70,13 +77,21 @@ class Fingerprinter:
         self._later += [functools.partial(total.add_fingerprint, *each) for each in taken]
         return total
 
-    def together(self) -> contextlib.AbstractContextManager[None]:
-        return self._cuda.together()
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        outer = self._block.read
+        self._block.read = {} if outer is None else outer
+        try:
+            yield
+        finally:
+            self._cuda.launch()
+            self._block.read = outer
 
     def settle(self) -> None:
         """Wait for the devices, and fill in what was taken on them."""
         later, self._later = self._later, []
         self._cuda.settle()
+        self._block.read = None  # Ctrl-C can come between a block's start and its `try`
         if self._operators.busy:
             with internals.unobserved():
                 self._operators.settle()
@@ -87,6 +102,15 @@ class Fingerprinter:
         """If a kernel can read the tensor as it stands, with no operator run and no one watching."""
         if type(tensor) not in _PLAIN_TYPES or not self._use_kernel or internals.has_modes():
             return None
+        read = self._block.read
+        if role is not Role.parameter or read is None:
+            return self._read_plain(tensor, role, batch_size)
+        known = read.get(id(tensor))
+        if known is None or known[1] is None:
+            known = read[id(tensor)] = (tensor, self._read_plain(tensor, role, 0))
+        return known[1]
+
+    def _read_plain(self, tensor: torch.Tensor, role: Role, batch_size: int) -> Fingerprint | None:
         dtype = _EXPORTED.get(tensor.dtype)
         if dtype is None or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
             return None
@@ -98,17 +122,24 @@ class Fingerprinter:
         if address <= tensor.storage_offset() * _LARGEST_ELEMENT:
             return None
         if tensor.is_cpu:
-            return take_fingerprint(internals.to_capsule(tensor), dtype, role, batch_size)
-        return self._cuda.take(Readable(tensor), role, batch_size) if tensor.is_cuda else None
+            capsule, threads = internals.to_capsule(tensor), torch.get_num_threads()
+            return take_fingerprint(capsule, dtype, role, batch_size, None, None, None, threads)
+        return self._on_gpu(Readable(tensor), role, batch_size) if tensor.is_cuda else None
 
     def _by_kernel(self, part: Readable, role: Role, batch_size: int) -> Fingerprint | None:
         if self._use_kernel and part.values.is_cpu:
             return _take_on_host(part, role, batch_size)
-        return self._cuda.take(part, role, batch_size) if self._use_kernel and part.values.is_cuda else None
+        return self._on_gpu(part, role, batch_size) if self._use_kernel and part.values.is_cuda else None
+
+    def _on_gpu(self, part: Readable, role: Role, batch_size: int) -> Fingerprint | None:
+        if (read := self._block.read) is not None:
+            read.setdefault(id(part.values), (part.values, None))
+        return self._cuda.take(part, role, batch_size, at_once=read is None)
 
 
 def _take_on_host(part: Readable, role: Role, batch_size: int) -> Fingerprint:
     values = part.values
     capsule = internals.to_capsule(values if values.dtype in _EXPORTED else as_integers(values))
     rows = None if part.sparse_rows is None else internals.to_capsule(part.sparse_rows)
-    return take_fingerprint(capsule, DTYPE_NAMES[values.dtype], role, batch_size, part.global_shape, part.offset, rows)
+    place = (part.global_shape, part.offset, rows)
+    return take_fingerprint(capsule, DTYPE_NAMES[values.dtype], role, batch_size, *place, torch.get_num_threads())

@@ -1,0 +1,41 @@
+#include "formats/logs/numbers.h"
+
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <random>
+
+namespace traindiff::logs {
+namespace {
+
+TEST(Numbers, AnyPrintedDoubleIsReadAsTheCLibraryReadsIt) {
+  std::mt19937_64 random(1);
+  for (int trial = 0; trial < 20'000; ++trial) {
+    const double value =
+        std::ldexp(static_cast<double>(static_cast<int64_t>(random())), static_cast<int>(random() % 90) - 110);
+    const int digits = static_cast<int>(random() % 20);
+    for (const std::string& text :
+         {fmt::format("{:.{}f}", value, digits), fmt::format("{:.{}E}", value, digits), fmt::format("{}", value)}) {
+      const std::optional<Number> number = leading_number(text + ", next", Commas::decimal);
+      ASSERT_TRUE(number) << text;
+      ASSERT_EQ(number->value, std::strtod(text.c_str(), nullptr)) << text;
+      ASSERT_EQ(number->length, text.size()) << text;
+    }
+    ASSERT_EQ(leading_number(fmt::format("{:.{}f}", value, digits), Commas::end_it)->precision.decimals, digits);
+  }
+}
+
+TEST(Numbers, CommasByTheirPlace) {
+  EXPECT_EQ(leading_number("2,31", Commas::decimal)->value, 2.31);
+  EXPECT_EQ(leading_number("1.234,5", Commas::decimal)->value, 1234.5);
+  EXPECT_EQ(leading_number("1,234.5", Commas::decimal)->value, 1234.5);
+  EXPECT_EQ(leading_number("2,3.5", Commas::decimal)->value, 2);
+  EXPECT_EQ(leading_number("1,000", Commas::group)->value, 1000);
+  EXPECT_EQ(leading_number("1,000", Commas::end_it)->value, 1);
+  EXPECT_FALSE(leading_number("info", Commas::end_it));
+}
+
+}  // namespace
+}  // namespace traindiff::logs

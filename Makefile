@@ -86,6 +86,8 @@ zoo: setup-venv
 	python zoo/score.py --same-bits
 	python zoo/curves.py --first-seed 10
 
+include packaging/targets.mk
+
 # Without apt, CMake fetches the libraries that it does not find.
 packages:
 	command -v apt-get >/dev/null || exit 0; \

@@ -24,9 +24,11 @@ macro(traindiff_fetch name repository tag)
   FetchContent_MakeAvailable(${name})
 endmacro()
 
-# For a library that installs a CMake package.
+# For a library that installs a CMake package. The wheel's build defines some targets itself.
 macro(traindiff_package name minimum repository tag)
-  if(NOT TRAINDIFF_FETCH)
+  if(TARGET ${name}::${name})
+    set(${name}_FOUND TRUE)
+  elseif(NOT TRAINDIFF_FETCH)
     find_package(${name} ${minimum} CONFIG QUIET)
   endif()
   if(NOT ${name}_FOUND)

@@ -9,6 +9,7 @@ import os
 import sys
 from types import ModuleType
 
+from ._adapters import releases
 from ._session import Feed, Options, Session, sessions
 
 adapters: list[ModuleType] = []
@@ -50,6 +51,9 @@ def describe() -> None:
 def install_for(session: Session, framework: str) -> None:
     """Put the framework's hooks in place, once for the life of the process."""
     try:
+        if (problem := releases.why_too_old(framework)) is not None:
+            _describe_without_hooks(session, framework)
+            raise releases.TooOld(problem)
         adapter = importlib.import_module(f"._adapters.{framework}.hooks", __package__)
         if adapter not in adapters:
             adapter.install()
@@ -57,6 +61,13 @@ def install_for(session: Session, framework: str) -> None:
         adapter.begin(session)
     except Exception as error:
         session.fail(error)
+
+
+def _describe_without_hooks(session: Session, framework: str) -> None:
+    """What `env` and `check` can still use."""
+    session.describe(framework, releases.installed(framework))
+    session.environment.begin_step()
+    session.flush()
 
 
 def _options_from_environment() -> Options:

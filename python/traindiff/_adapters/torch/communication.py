@@ -78,7 +78,7 @@ def _replace(owner: object, name: str, wrap: Callable[[_Function], _Function]) -
 
 
 def _session() -> Session | None:
-    return sessions[-1] if sessions and sessions[-1].open and not torch.compiler.is_compiling() else None
+    return sessions[-1] if sessions and sessions[-1].open and not internals.is_compiling() else None
 
 
 def _blocking(session: Session, call: Callable[[], object]) -> object:

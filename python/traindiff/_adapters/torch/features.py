@@ -29,7 +29,7 @@ def _edit_arguments(owner: object, name: str, edit: Callable[[_Arguments], None]
 
     @functools.wraps(original)
     def wrapper(*args: object, **kwargs: object) -> object:
-        if torch.compiler.is_compiling():
+        if internals.is_compiling():
             return original(*args, **kwargs)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()

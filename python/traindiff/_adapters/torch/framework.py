@@ -24,7 +24,7 @@ class Torch(Framework):
     name = "torch"
     title = "PyTorch"
     version = str(torch.__version__)
-    tested = ((2, 13), (2, 13))
+    tested = ((2, 1), (2, 14))
     tensor_type = torch.Tensor
     module_type = Module
     values = raw.Values()
@@ -75,8 +75,8 @@ class Torch(Framework):
 
     def precision(self, module: Module, first_input: torch.Tensor) -> str | None:
         device_type = first_input.device.type
-        if torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type):
-            return str(torch.get_autocast_dtype(device_type)).rpartition(".")[2]
+        if (dtype := internals.autocast_dtype(device_type)) is not None:
+            return str(dtype).rpartition(".")[2]
         if device_type != "cuda":
             return None
         # cuDNN may use TF32 by default and matrix products may not, so only a kernel or a state makes it suspect.

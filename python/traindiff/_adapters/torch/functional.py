@@ -40,7 +40,7 @@ _Handler = Callable[[Callable[..., Any], dict[str, Any]], Any]
 
 _replaced: set[str] = set()
 _running = threading.local()
-_is_compiling = torch.compiler.is_compiling
+_is_compiling = internals.is_compiling
 
 
 def intercept(options: Options) -> None:

@@ -21,7 +21,7 @@ from . import communication, features, functional, internals, loaders, pipelines
 from .guard import notify
 from .observer import Observer
 
-_is_compiling = torch.compiler.is_compiling
+_is_compiling = internals.is_compiling
 
 
 def install() -> None:
@@ -36,6 +36,7 @@ def install() -> None:
     _wrap(internals.scaler_class(), "update", None, Observer.after_scaler_update)
     for owner, name in internals.clipping_functions():
         _wrap(owner, name, Observer.before_clipping, None)
+    internals.follow_saved_tensor_hooks()
     loaders.install()
     communication.install()
     if experiment.is_trial():
@@ -110,8 +111,9 @@ def _wrap(owner: object, name: str, before: Callable[..., object] | None, after:
     def wrapper(*args: object, **kwargs: object) -> object:
         if _is_compiling():
             return original(*args, **kwargs)
-        # torch.autograd.grad takes any iterable of inputs, and `model.parameters()` can be read only once.
-        args = tuple(tuple(arg) if isinstance(arg, GeneratorType) and name == "grad" else arg for arg in args)
+        # These take any iterable, and `model.parameters()` can be read only once.
+        if name in ("grad", "clip_grad_norm_"):
+            args = tuple(tuple(arg) if isinstance(arg, GeneratorType) else arg for arg in args)
         token = None if before is None else notify(Observer, before, args, kwargs)
         result = original(*args, **kwargs)
         if after is not None:

@@ -5,6 +5,7 @@ Those of `torch.distributed` are in `sharding` and `pipelines`.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
@@ -40,6 +41,9 @@ def is_wrapped(tensor: torch.Tensor) -> bool:
 
 
 # torch.compile
+
+# TorchDynamo knows these two by their identity, and takes them for True in the code that it traces.
+is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
 def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool = False) -> None:
@@ -140,11 +144,53 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+_tells_of_hooks = hasattr(_C._autograd.SavedTensor, "unpack_hook")
+# Otherwise: the sequence numbers of the nodes that were made in the latest outermost `saved_tensors_hooks` blocks.
+_hooked: collections.deque[range] = collections.deque(maxlen=1024)
+
+
+def follow_saved_tensor_hooks() -> None:
+    """In older releases a saved tensor doesn't say whether it has a hook, so we note which nodes were made under one."""
+    if _tells_of_hooks:
+        return
+    native = _C._autograd
+    push, pop = native._push_saved_tensors_default_hooks, native._pop_saved_tensors_default_hooks
+    depth = 0
+
+    def move(change: int) -> None:
+        nonlocal depth
+        if not in_backward():  # which may run in a thread with numbers of its own
+            before, depth = depth, max(depth + change, 0)
+            if depth and not before:
+                _hooked.append(range(next_sequence_number(), sys.maxsize))
+            elif before and not depth:
+                _hooked[-1] = range(_hooked[-1].start, next_sequence_number())
+
+    def push_and_note(*hooks: object) -> None:
+        push(*hooks)
+        move(1)
+
+    def pop_and_note() -> None:
+        pop()
+        move(-1)
+
+    for function in (push_and_note, pop_and_note):
+        keep_from_compiler(function, callees_too=True)
+    native._push_saved_tensors_default_hooks, native._pop_saved_tensors_default_hooks = push_and_note, pop_and_note
+
+
+def _has_hook(node: Node, saved: Any) -> bool:
+    if _tells_of_hooks:
+        return saved.unpack_hook is not None
+    number = sequence_number(node)
+    return next((number in block for block in reversed(_hooked) if block.start <= number), len(_hooked) == _hooked.maxlen)
+
+
 def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
     """The target and the reduction that a built-in loss kept for its backward pass."""
     raw = getattr(node, "_raw_saved_target", None)
     # Unpacking through a hook would run the user's code: a checkpointed forward, or a copy back from the host.
-    if raw is None or getattr(raw, "unpack_hook", True) is not None:
+    if raw is None or _has_hook(node, raw):
         return None
     try:
         target = node._saved_target
@@ -157,12 +203,29 @@ def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
 
 
 def clipping_functions() -> list[tuple[object, str]]:
-    """Each name of the function that scales gradients by a norm that was taken before, as a module and an attribute."""
-    names = ((torch.nn.utils.clip_grad, "_clip_grads_with_norm_"), (torch.nn.utils, "clip_grads_with_norm_"))
-    return [(owner, name) for owner, name in names if hasattr(owner, name)]
+    """Each name of the function that scales gradients by their norm, as a module and an attribute."""
+    utils = torch.nn.utils
+    if hasattr(utils.clip_grad, "_clip_grads_with_norm_"):
+        return [(utils.clip_grad, "_clip_grads_with_norm_"), (utils, "clip_grads_with_norm_")]
+    return [(utils.clip_grad, "clip_grad_norm_"), (utils, "clip_grad_norm_")]
 
 
-# Loss scaling
+# Mixed precision
+
+
+def autocast_dtype(device_type: str) -> torch.dtype | None:
+    """None where autocast is off."""
+    if hasattr(torch, "get_autocast_dtype"):
+        enabled = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+        return torch.get_autocast_dtype(device_type) if enabled else None
+    # Older releases have a pair of functions for each kind of device.
+    if device_type == "cuda":
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    if device_type == "cpu":
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    backend: Any = getattr(torch, device_type, None)
+    is_enabled = getattr(backend, "is_autocast_enabled", None)
+    return backend.get_autocast_dtype() if is_enabled is not None and is_enabled() else None
 
 
 def scaler_class() -> Any:

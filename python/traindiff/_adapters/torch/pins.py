@@ -46,7 +46,7 @@ def _filling_on_host(fill: _Function) -> _Function:
 
     @functools.wraps(fill)
     def wrapper(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or kwargs.get("generator") is not None or internals.is_wrapped(tensor):
+        if internals.is_compiling() or kwargs.get("generator") is not None or internals.is_wrapped(tensor):
             return fill(tensor, *args, **kwargs)
         local = internals.local_part(tensor)
         if tensor.is_meta or (local is None and tensor.is_cpu):
@@ -66,7 +66,7 @@ def _making_on_host(make: _Function) -> _Function:
 
     @functools.wraps(make)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or any(session.observers for session in sessions):
+        if internals.is_compiling() or any(session.observers for session in sessions):
             return make(*args, **kwargs)
         device = torch.empty(0, device=kwargs.get("device")).device
         if device.type in ("cpu", "meta") or kwargs.get("generator") is not None or "out" in kwargs:

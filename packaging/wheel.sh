@@ -1,0 +1,77 @@
+#!/bin/bash
+# wheel.sh PYTHON_VERSION: builds a manylinux wheel into dist/, with every library linked statically.
+set -euo pipefail
+. packaging/conda.sh
+
+version=$1
+[[ $version =~ ^3\.(9|[1-9][0-9])$ ]] || fail "WHEEL_PYTHON is '$version'. Give a version from 3.9 on, such as 3.11."
+[ "$(uname -sm)" = "Linux x86_64" ] || fail "The wheel is built only on x86-64 Linux. Use \`pip install .\` here."
+
+GLIBC=2.28
+tools=$WORK/tools
+libraries=$WORK/libraries
+python=$WORK/python-$version
+borrowed=$WORK/borrowed
+licenses=$WORK/licenses
+build=$WORK/wheel-$version
+
+conda_environment "$tools" gxx_impl_linux-64=13 sysroot_linux-64=$GLIBC auditwheel ccache cmake ninja patchelf pkgconf
+# This compiler would write its own folder into each binary's search path.
+sed -i 's/%{!static:-rpath [^}]*}//' "$tools"/lib/gcc/*/*/specs
+LIBRARIES=(cli11=2.4.2 fmt=10.2.1 libhwy=1.2.0 nlohmann_json=3.11.3 xxhash=0.8.3 zlib=1.3.1 zstd-static=1.5.7)
+conda_environment "$libraries" "${LIBRARIES[@]}"
+conda_environment "$python" "python=$version" pip
+# An isolated build has nanobind in a new folder each time, and so compiles it each time.
+"$python/bin/python" -m pip install --quiet --root-user-action ignore scikit-build-core nanobind
+
+export PATH=$tools/bin:$PATH
+export CC=$tools/bin/x86_64-conda-linux-gnu-gcc CXX=$tools/bin/x86_64-conda-linux-gnu-g++
+# The layers are the same for every Python, so only the first wheel compiles them.
+export CCACHE_BASEDIR=$PWD
+
+rm -rf "$borrowed" "$licenses" "$build/unaudited"
+mkdir -p "$borrowed/include" "$borrowed/lib/pkgconfig" "$licenses"
+
+# borrow PACKAGE HEADERS [ARCHIVE]: takes what conda-forge lacks from a Debian package that is installed.
+# CMake fetches the library instead if it isn't, or if the archive needs a newer glibc or a further library.
+borrow() {
+  local package=$1 headers=/usr/include/$2 archive=${3:+/usr/lib/x86_64-linux-gnu/$3}
+  [ -d "$headers" ] && [ -f "/usr/share/doc/$package/copyright" ] || return 0
+  if [ -n "$archive" ]; then
+    echo 'int main() {}' | "$CXX" -x c++ - -x none -o "$borrowed/trial" -pthread -static-libstdc++ \
+      -Wl,--whole-archive "$archive" -Wl,--no-whole-archive "$libraries/lib/libz.a" 2>/dev/null || return 0
+    ln -s "$archive" "$borrowed/lib"
+  fi
+  ln -s "$headers" "$borrowed/include"
+  cp "/usr/share/doc/$package/copyright" "$licenses/$2.txt"
+}
+borrow libprotozero-dev protozero
+borrow librandom123-dev Random123
+borrow libminizip-dev minizip libminizip.a
+borrow libre2-dev re2 libre2.a
+if [ -e "$borrowed/lib/libre2.a" ]; then
+  printf '%s\n' 'Name: re2' 'Description: re2' 'Version: 0' "Cflags: -I$borrowed/include" "Libs: -L$borrowed/lib -lre2" \
+    >"$borrowed/lib/pkgconfig/re2.pc"
+fi
+export PKG_CONFIG=$tools/bin/pkgconf PKG_CONFIG_LIBDIR=$borrowed/lib/pkgconfig PKG_CONFIG_PATH=
+
+for library in "${LIBRARIES[@]}"; do
+  unpacked=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$libraries/conda-meta/${library/=/-}"-*.json)
+  find "$unpacked/info/licenses" -type f -exec cat {} + >"$licenses/${library%=*}.txt"
+done
+
+echo "Building the wheel for Python $version"
+"$python/bin/python" -m pip wheel --quiet --no-build-isolation --check-build-dependencies --no-deps . \
+  --wheel-dir "$build/unaudited" \
+  --config-settings=build-dir="$build" \
+  --config-settings=cmake.define.CMAKE_PROJECT_traindiff_INCLUDE="$PWD/packaging/wheel.cmake" \
+  --config-settings=cmake.define.TRAINDIFF_PACKAGING="$WORK"
+
+rm -f dist/traindiff-*-cp"${version/./}"-*.whl
+auditwheel repair --only-plat --plat "manylinux_${GLIBC/./_}_x86_64" --wheel-dir "$build/unaudited/audited" \
+  "$build"/unaudited/*.whl
+wheel=$(echo "$build"/unaudited/audited/*.whl)
+"$tools/bin/python" packaging/inspect_wheel.py "$wheel"
+mkdir -p dist
+mv "$wheel" dist
+echo "Wrote dist/${wheel##*/}"

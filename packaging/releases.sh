@@ -11,7 +11,7 @@ pytorch_environment() {
   # These were built for NumPy 1, and import a part that setuptools has dropped.
   [[ $1 =~ ^(1\.|2\.[0-2]\.) ]] && companions=('numpy<2' 'setuptools<70')
   pytorch=$WORK/pytorch-$1
-  conda_environment "$pytorch" "python=$2" "pytorch=$1=cpu*" pip pytest "${companions[@]}"
+  conda_environment "$pytorch" "python=$2" "pytorch=$1=cpu*" pip pytest pytest-xdist safetensors "${companions[@]}"
 }
 
 wheel_for() {

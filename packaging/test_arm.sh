@@ -36,7 +36,7 @@ export CCACHE_BASEDIR=$PWD PKG_CONFIG_LIBDIR=$libraries/pkgconfig PKG_CONFIG_SYS
 # The libraries that are only headers are the system's.
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DTRAINDIFF_DEVELOPER=ON -DTRAINDIFF_PYTHON=OFF \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_PREFIX_PATH="$root/usr" \
-  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS=-Wno-psabi
 cmake --build "$build" --target "${@/%/_test}"
 
 for layer in "$@"; do

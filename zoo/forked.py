@@ -86,7 +86,8 @@ def search_path() -> str:
 def serve() -> None:
     runs, preload, jobs = pickle.load(sys.stdin.buffer)
     for module in preload:
-        importlib.import_module(module)
+        with contextlib.suppress(ModuleNotFoundError):  # An older release lacks it; a script that needs it will say so.
+            importlib.import_module(module)
     gc.freeze()  # Or each child's first full collection copies every page of the parent.
     processes = [FORK.Process(target=execute if run.ranks == 1 else launch, args=(run,)) for run in runs]
     statuses = {}

@@ -10,8 +10,6 @@ import torch
 import torch.distributed as dist
 import variant
 from loops import cross_entropy
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor
 
 RANK = int(os.environ.get("RANK", "0"))
 WORLD = int(os.environ.get("WORLD_SIZE", "1"))
@@ -29,7 +27,7 @@ def start():
 def mesh(**sizes):
     """With no sizes, all ranks in a row."""
     sizes = sizes or {"world": WORLD}
-    return init_device_mesh("cpu", tuple(sizes.values()), mesh_dim_names=tuple(sizes))
+    return dist.device_mesh.init_device_mesh("cpu", tuple(sizes.values()), mesh_dim_names=tuple(sizes))
 
 
 def share(batches, over=None, dim=0):
@@ -39,11 +37,11 @@ def share(batches, over=None, dim=0):
 
 
 def local(tensor):
-    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+    return tensor.to_local() if hasattr(tensor, "placements") else tensor
 
 
 def whole(tensor):
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+    return tensor.full_tensor() if hasattr(tensor, "placements") else tensor
 
 
 def sum_gradients(parameters, group=None):

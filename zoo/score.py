@@ -204,6 +204,19 @@ def changed_by_recording(cases: list[Case], seed: int, folder: Path, jobs: int =
     ]
 
 
+def unrunnable(results: list[Result], folder: Path, jobs: int) -> list[Case]:
+    """Of the cases that could not be run, those that fail unrecorded too: they need another PyTorch, or a package."""
+    cases, runs = [], []
+    for result in results:
+        case, seed = result.case, result.seed
+        for path, ranks, framework in zip(recordings(folder, case, seed), case.ranks, case.frameworks, strict=True):
+            if not finished_mark(path).exists():
+                run = forked.Run(case.script, (path.name, str(seed)), path.with_suffix(".plain"), ranks=ranks)
+                cases.append(case)
+                runs.append((framework, run))
+    return [case for case, status in zip(cases, run_all(runs, cases, jobs), strict=True) if status != 0]
+
+
 def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = False, jobs: int = 2) -> None:
     runs = []
     for case, seed in itertools.product(cases, seeds):
@@ -273,6 +286,10 @@ def describe_check(result: Result) -> str:
     return f"{status:6} {result.case.name} seed {result.seed}, check: expected {expected}; got {' '.join(got.split())}"
 
 
+def is_right(result: Result) -> bool:
+    return result.is_exact and result.reference_is_healthy and (result.case.check is None or result.check_is_right)
+
+
 def score(results: list[Result]) -> dict[str, tuple[int, int]]:
     """For each measure, its count and the number of pairs that it was taken over."""
     faults = [result for result in results if result.case.expected]
@@ -302,6 +319,8 @@ def main() -> int:
     parser.add_argument("--reuse", action="store_true", help="record only what --keep's folder doesn't hold yet")
     parser.add_argument("--same-bits", action="store_true", help="also run each harmless port or job unrecorded")
     parser.add_argument("--gpu", action="store_true", help="run the cases of one process on a GPU")
+    parser.add_argument("--runnable", action="store_true", help="leave out the cases that also fail unrecorded")
+    parser.add_argument("--strict", action="store_true", help="exit 1 unless every case is judged rightly")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default: 2)")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print the cases that are right")
     options = parser.parse_args()
@@ -329,6 +348,11 @@ def main() -> int:
         results = evaluate(
             cases, options.seeds, folder, attributes=not options.no_attributes, reuse=options.reuse, jobs=options.jobs
         )
+        if options.runnable:
+            left_out = unrunnable(results, folder, options.jobs)
+            print(f"Left out, of {len(cases)}:", *dict.fromkeys(case.name for case in left_out))
+            cases = [case for case in cases if case not in left_out]
+            results = [result for result in results if result.case not in left_out]
         jobs = [case for case in cases if options.same_bits and prints_digest(case) and not case.expected]
         changed = changed_by_recording(jobs, options.seeds[0], folder, options.jobs)
     for result in results:
@@ -346,6 +370,8 @@ def main() -> int:
         print(f"{count:5} of {total:<5} {count / total:6.1%}  {measure}")
     if jobs:
         print(f"{len(changed):5} of {len(jobs):<5} jobs end with other bits when recorded", *(c.name for c in changed))
+    if options.strict and not (results and all(map(is_right, results))):
+        return 1
     return int(bool(changed) or any(result.verdict == "error" for result in results))
 
 

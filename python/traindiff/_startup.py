@@ -65,6 +65,7 @@ def install_for(session: Session, framework: str) -> None:
 
 def _describe_without_hooks(session: Session, framework: str) -> None:
     """What `env` and `check` can still use."""
+    session.clock.phase = "unknown"
     session.describe(framework, releases.installed(framework))
     session.environment.begin_step()
     session.flush()

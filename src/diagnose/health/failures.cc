@@ -32,6 +32,7 @@ Finding of_exception(const Process& process, bool has_ranks, const Report& repor
                   .evidence = {{"exception", process.failure->name}},
                   .fix = "read that process's own traceback."};
   if (finding.phase != Phase::setup) finding.step = step_in(facts);
+  if (get("@phase") == "unknown") finding.evidence.emplace("phase", "unknown");  // the framework is too old for hooks
   if (has_ranks) finding.ranks = {process.rank};
   finding.summary =
       fmt::format("{} ended with {} at {}{}", has_ranks ? fmt::format("Rank {}", process.rank) : "The process",

@@ -47,6 +47,10 @@ void explain_lack_of_memory(const Attributes& failure, bool has_grown, Finding& 
         "pad batches to a few sizes, or in PyTorch set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.");
   }
   if (has_grown) return conclude("growth", "It had grown steadily until then.", "stop that growth.");
+  if (finding.evidence.contains("phase")) {
+    return conclude("unknown", "What it was spent on was not recorded.",
+                    "use a smaller batch, or record with PyTorch 2.1 or later to see what holds the memory.");
+  }
   if (!failure.contains("@weights")) {
     return conclude(
         "setup", "No model had run yet.",

@@ -10,7 +10,6 @@ import time
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
 
 CASE, WORLD = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 2
 
@@ -93,7 +92,7 @@ def run(rank, port):
         "gloo", rank=rank, world_size=size, timeout=datetime.timedelta(seconds=float(os.environ.get("TIMEOUT", "600")))
     )
     if CASE.startswith("mesh"):
-        init_device_mesh("cpu", tuple(map(int, CASE.split("-")[1:])), mesh_dim_names=("dp", "tp"))
+        dist.device_mesh.init_device_mesh("cpu", tuple(map(int, CASE.split("-")[1:])), mesh_dim_names=("dp", "tp"))
     (pipeline if CASE in ("pipeline", "micro-batches") else data_parallel)(rank)
     dist.destroy_process_group()
 

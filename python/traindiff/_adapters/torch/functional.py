@@ -83,8 +83,7 @@ def _replace(name: str, handler: _Handler) -> None:
 
     internals.keep_from_compiler(wrapper)
     internals.keep_from_compiler(handle, callees_too=True)
-    # TorchScript compiles a function's source, and asks this for the function to compile.
-    vars(wrapper)["__prepare_scriptable__"] = lambda: original
+    internals.script_as(wrapper, original)
     setattr(functional, name, wrapper)
 
 

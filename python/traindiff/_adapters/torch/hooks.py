@@ -30,6 +30,8 @@ def install() -> None:
     internals.hide_global_hooks({_before_module, _after_module})
     register_optimizer_step_pre_hook(_before_optimizer)
     register_optimizer_step_post_hook(_after_optimizer)
+    for optimizer_class in internals.optimizers_that_lose_hooks():
+        _hook_step(optimizer_class)
     _wrap(torch.autograd, "backward", Observer.before_backward, Observer.after_backward)
     _wrap(torch.autograd, "grad", Observer.before_grad, Observer.after_backward)
     _wrap(internals.scaler_class(), "scale", None, Observer.after_scale)
@@ -45,6 +47,7 @@ def install() -> None:
         internals.keep_from_compiler(entry)
     for function in (pipelines.new_stage_class, _wrap):
         internals.keep_from_compiler(function, callees_too=True)
+    internals.keep_package_from_compiler()
 
 
 def begin(session: Session) -> None:
@@ -101,6 +104,20 @@ def _before_optimizer(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], k
 def _after_optimizer(optimizer: torch.optim.Optimizer, _args: object, _kwargs: object) -> None:
     if not _is_compiling():
         notify(Observer, Observer.after_update, optimizer, sys._getframe(1))
+
+
+def _hook_step(optimizer_class: Any) -> None:
+    """While PyTorch's own hooks still run, this is an inner step, and is not recorded again."""
+    original = optimizer_class.step
+
+    @functools.wraps(original)
+    def step(*args: Any, **kwargs: Any) -> object:
+        args, kwargs = _before_optimizer(args[0], args, kwargs) or (args, kwargs)
+        result = original(*args, **kwargs)
+        _after_optimizer(args[0], args, kwargs)
+        return result
+
+    optimizer_class.step = step
 
 
 def _wrap(owner: object, name: str, before: Callable[..., object] | None, after: Callable[..., object] | None) -> None:

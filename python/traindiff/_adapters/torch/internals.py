@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType
 from typing import Any, Callable
 
 import torch
+
+from ..._health.journal import OWN_FOLDER
 
 _C: Any = torch._C
 
@@ -53,10 +57,21 @@ def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool = Fals
         action = frames._FrameAction
         inner = action.SKIP if callees_too else action.DEFAULT
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(action.SKIP, inner))
-    elif callees_too and hasattr(frames, "skip_code_recursive"):
-        frames.skip_code_recursive(function.__code__)
     else:
         frames.skip_code(function.__code__)
+
+
+def keep_package_from_compiler() -> None:
+    """Older releases know no `callees_too`, so there every function of ours is marked by itself."""
+    frames = _C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        return
+    pending = [each.__code__ for each in gc.get_objects() if type(each) is FunctionType]
+    while pending:
+        code = pending.pop()
+        if code.co_filename.startswith(OWN_FOLDER):
+            frames.skip_code(code)
+            pending += (inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def hide_global_hooks(ours: set[Callable[..., Any]]) -> None:
@@ -71,6 +86,14 @@ def hide_global_hooks(ours: set[Callable[..., Any]]) -> None:
         modules._global_backward_hooks,
     )
     modules._has_any_global_hook = lambda: any(hook not in ours for table in tables for hook in table.values())
+
+
+def optimizers_that_lose_hooks() -> list[type[torch.optim.Optimizer]]:
+    """In the releases without `torch.compiler.is_compiling`, the first compiled call turns off these classes' hooks."""
+    if hasattr(torch.compiler, "is_compiling"):
+        return []
+    base = torch.optim.Optimizer
+    return [each for each in vars(torch.optim).values() if isinstance(each, type) and base in each.__mro__[1:]]
 
 
 def guard_failures() -> Mapping[Any, Any]:
@@ -150,7 +173,7 @@ _hooked: collections.deque[range] = collections.deque(maxlen=1024)
 
 
 def follow_saved_tensor_hooks() -> None:
-    """In older releases a saved tensor doesn't say whether it has a hook, so we note which nodes were made under one."""
+    """Where a saved tensor doesn't say whether it has a hook, note which nodes are made under one."""
     if _tells_of_hooks:
         return
     native = _C._autograd
@@ -183,7 +206,8 @@ def _has_hook(node: Node, saved: Any) -> bool:
     if _tells_of_hooks:
         return saved.unpack_hook is not None
     number = sequence_number(node)
-    return next((number in block for block in reversed(_hooked) if block.start <= number), len(_hooked) == _hooked.maxlen)
+    may_be_forgotten = len(_hooked) == _hooked.maxlen
+    return next((number in block for block in reversed(_hooked) if block.start <= number), may_be_forgotten)
 
 
 def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
@@ -346,6 +370,16 @@ def alias_for_scripting(wrapper: Callable[..., Any], original: Callable[..., Any
     """TorchScript knows its operators by their identity, and can't compile a wrapper."""
     builtins: Any = torch.jit._builtins
     builtins._register_builtin(wrapper, f"aten::{original.__name__}")
+
+
+def script_as(wrapper: Callable[..., Any], original: Callable[..., Any]) -> None:
+    """TorchScript compiles a function's source, and asks this for the function to compile."""
+    vars(wrapper)["__prepare_scriptable__"] = lambda: original
+    # Older releases ask only after they have taken the wrapper's globals.
+    scripting: Any = torch.jit._recursive
+    compile_function = scripting.try_compile_fn
+    if "__prepare_scriptable__" not in compile_function.__code__.co_names:
+        scripting.try_compile_fn = lambda each, place: compile_function(original if each is wrapper else each, place)
 
 
 # Processes

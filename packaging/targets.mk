@@ -13,10 +13,10 @@ test-install:
 	@$(MAKE) -s packages
 	@packaging/test_install.sh
 
-# RELEASES picks some of PyTorch's, such as RELEASES=2.1.
+# RELEASES picks some of PyTorch's, such as RELEASES=2.1.0.
 test-versions:
 	@$(MAKE) -s packages
-	@packaging/test_versions.sh $(RELEASES)
+	@JOBS=$(JOBS) packaging/test_versions.sh $(RELEASES)
 
 test-arm:
 	@$(MAKE) -s packages PACKAGES='ccache cmake g++-aarch64-linux-gnu ninja-build qemu-user'

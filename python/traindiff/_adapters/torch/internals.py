@@ -31,8 +31,24 @@ def unobserved() -> Iterator[None]:
 
 to_capsule = _C._to_dlpack
 
+_skips_callees = hasattr(_C._dynamo.eval_frame, "set_code_exec_strategy")
+
+
+class _WithoutOverridesOrCompiler:
+    """Where TorchDynamo can't be told to skip a function's callees, it would compile the library code that we call."""
+
+    def __enter__(self) -> None:
+        self._compiler = _C._dynamo.eval_frame.set_eval_frame(None)
+        self._overrides = _C.DisableTorchFunction()
+        self._overrides.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._overrides.__exit__(*error)
+        _C._dynamo.eval_frame.set_eval_frame(self._compiler)
+
+
 # Even reading a tensor's shape goes through a subclass's or a mode's __torch_function__.
-without_overrides = _C.DisableTorchFunction
+without_overrides: Any = _C.DisableTorchFunction if _skips_callees else _WithoutOverridesOrCompiler
 
 
 def is_wrapped(tensor: torch.Tensor) -> bool:
@@ -53,7 +69,7 @@ is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None)
 def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool = False) -> None:
     """Stop TorchDynamo from compiling this function as a frame of its own, without importing TorchDynamo."""
     frames = _C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
+    if _skips_callees:
         action = frames._FrameAction
         inner = action.SKIP if callees_too else action.DEFAULT
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(action.SKIP, inner))
@@ -63,14 +79,13 @@ def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool = Fals
 
 def keep_package_from_compiler() -> None:
     """Older releases know no `callees_too`, so there every function of ours is marked by itself."""
-    frames = _C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
+    if _skips_callees:
         return
     pending = [each.__code__ for each in gc.get_objects() if type(each) is FunctionType]
     while pending:
         code = pending.pop()
         if code.co_filename.startswith(OWN_FOLDER):
-            frames.skip_code(code)
+            _C._dynamo.eval_frame.skip_code(code)
             pending += (inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 

@@ -105,6 +105,8 @@ zoo: setup-venv
 	python zoo/curves.py --first-seed 10
 	python zoo/long.py
 
+include packaging/targets.mk
+
 # Without apt, CMake fetches the libraries that it does not find.
 packages:
 	command -v apt-get >/dev/null || exit 0; \

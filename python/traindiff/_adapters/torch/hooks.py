@@ -21,7 +21,7 @@ from . import communication, features, functional, internals, loaders, pipelines
 from .guard import notify
 from .observer import Observer
 
-_is_compiling = torch.compiler.is_compiling
+_is_compiling = internals.is_compiling
 
 
 def install() -> None:
@@ -30,12 +30,15 @@ def install() -> None:
     internals.hide_global_hooks({_before_module, _after_module})
     register_optimizer_step_pre_hook(_before_optimizer)
     register_optimizer_step_post_hook(_after_optimizer)
+    for optimizer_class in internals.optimizers_that_lose_hooks():
+        _hook_step(optimizer_class)
     _wrap(torch.autograd, "backward", Observer.before_backward, Observer.after_backward)
     _wrap(torch.autograd, "grad", Observer.before_grad, Observer.after_backward)
     _wrap(internals.scaler_class(), "scale", None, Observer.after_scale)
     _wrap(internals.scaler_class(), "update", None, Observer.after_scaler_update)
     for owner, name in internals.clipping_functions():
         _wrap(owner, name, Observer.before_clipping, None)
+    internals.follow_saved_tensor_hooks()
     loaders.install()
     communication.install()
     if experiment.is_trial():
@@ -44,6 +47,7 @@ def install() -> None:
         internals.keep_from_compiler(entry)
     for function in (pipelines.new_stage_class, _wrap):
         internals.keep_from_compiler(function, callees_too=True)
+    internals.keep_package_from_compiler()
 
 
 def begin(session: Session) -> None:
@@ -102,6 +106,20 @@ def _after_optimizer(optimizer: torch.optim.Optimizer, _args: object, _kwargs: o
         notify(Observer, Observer.after_update, optimizer, sys._getframe(1))
 
 
+def _hook_step(optimizer_class: Any) -> None:
+    """While PyTorch's own hooks still run, this is an inner step, and is not recorded again."""
+    original = optimizer_class.step
+
+    @functools.wraps(original)
+    def step(*args: Any, **kwargs: Any) -> object:
+        args, kwargs = _before_optimizer(args[0], args, kwargs) or (args, kwargs)
+        result = original(*args, **kwargs)
+        _after_optimizer(args[0], args, kwargs)
+        return result
+
+    optimizer_class.step = step
+
+
 def _wrap(owner: object, name: str, before: Callable[..., object] | None, after: Callable[..., object] | None) -> None:
     """Call `before(args, kwargs)`, the original, and `after(what before returned, args, result)`."""
     original = getattr(owner, name)
@@ -110,8 +128,9 @@ def _wrap(owner: object, name: str, before: Callable[..., object] | None, after:
     def wrapper(*args: object, **kwargs: object) -> object:
         if _is_compiling():
             return original(*args, **kwargs)
-        # torch.autograd.grad takes any iterable of inputs, and `model.parameters()` can be read only once.
-        args = tuple(tuple(arg) if isinstance(arg, GeneratorType) and name == "grad" else arg for arg in args)
+        # These take any iterable, and `model.parameters()` can be read only once.
+        if name in ("grad", "clip_grad_norm_"):
+            args = tuple(tuple(arg) if isinstance(arg, GeneratorType) else arg for arg in args)
         token = None if before is None else notify(Observer, before, args, kwargs)
         result = original(*args, **kwargs)
         if after is not None:

@@ -5,12 +5,17 @@ Those of `torch.distributed` are in `sharding` and `pipelines`.
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType
 from typing import Any, Callable
 
 import torch
+
+from ..._health.journal import OWN_FOLDER
 
 _C: Any = torch._C
 
@@ -26,8 +31,24 @@ def unobserved() -> Iterator[None]:
 
 to_capsule = _C._to_dlpack
 
+_skips_callees = hasattr(_C._dynamo.eval_frame, "set_code_exec_strategy")
+
+
+class _WithoutOverridesOrCompiler:
+    """Where TorchDynamo can't be told to skip a function's callees, it would compile the library code that we call."""
+
+    def __enter__(self) -> None:
+        self._compiler = _C._dynamo.eval_frame.set_eval_frame(None)
+        self._overrides = _C.DisableTorchFunction()
+        self._overrides.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._overrides.__exit__(*error)
+        _C._dynamo.eval_frame.set_eval_frame(self._compiler)
+
+
 # Even reading a tensor's shape goes through a subclass's or a mode's __torch_function__.
-without_overrides = _C.DisableTorchFunction
+without_overrides: Any = _C.DisableTorchFunction if _skips_callees else _WithoutOverridesOrCompiler
 
 
 def is_wrapped(tensor: torch.Tensor) -> bool:
@@ -41,18 +62,31 @@ def is_wrapped(tensor: torch.Tensor) -> bool:
 
 # torch.compile
 
+# TorchDynamo knows these two by their identity, and takes them for True in the code that it traces.
+is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+
 
 def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool = False) -> None:
     """Stop TorchDynamo from compiling this function as a frame of its own, without importing TorchDynamo."""
     frames = _C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
+    if _skips_callees:
         action = frames._FrameAction
         inner = action.SKIP if callees_too else action.DEFAULT
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(action.SKIP, inner))
-    elif callees_too and hasattr(frames, "skip_code_recursive"):
-        frames.skip_code_recursive(function.__code__)
     else:
         frames.skip_code(function.__code__)
+
+
+def keep_package_from_compiler() -> None:
+    """Older releases know no `callees_too`, so there every function of ours is marked by itself."""
+    if _skips_callees:
+        return
+    pending = [each.__code__ for each in gc.get_objects() if type(each) is FunctionType]
+    while pending:
+        code = pending.pop()
+        if code.co_filename.startswith(OWN_FOLDER):
+            _C._dynamo.eval_frame.skip_code(code)
+            pending += (inner for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def hide_global_hooks(ours: set[Callable[..., Any]]) -> None:
@@ -67,6 +101,14 @@ def hide_global_hooks(ours: set[Callable[..., Any]]) -> None:
         modules._global_backward_hooks,
     )
     modules._has_any_global_hook = lambda: any(hook not in ours for table in tables for hook in table.values())
+
+
+def optimizers_that_lose_hooks() -> list[type[torch.optim.Optimizer]]:
+    """In the releases without `torch.compiler.is_compiling`, the first compiled call turns off these classes' hooks."""
+    if hasattr(torch.compiler, "is_compiling"):
+        return []
+    base = torch.optim.Optimizer
+    return [each for each in vars(torch.optim).values() if isinstance(each, type) and base in each.__mro__[1:]]
 
 
 def guard_failures() -> Mapping[Any, Any]:
@@ -140,11 +182,54 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+_tells_of_hooks = hasattr(_C._autograd.SavedTensor, "unpack_hook")
+# Otherwise: the sequence numbers of the nodes that were made in the latest outermost `saved_tensors_hooks` blocks.
+_hooked: collections.deque[range] = collections.deque(maxlen=1024)
+
+
+def follow_saved_tensor_hooks() -> None:
+    """Where a saved tensor doesn't say whether it has a hook, note which nodes are made under one."""
+    if _tells_of_hooks:
+        return
+    native = _C._autograd
+    push, pop = native._push_saved_tensors_default_hooks, native._pop_saved_tensors_default_hooks
+    depth = 0
+
+    def move(change: int) -> None:
+        nonlocal depth
+        if not in_backward():  # which may run in a thread with numbers of its own
+            before, depth = depth, max(depth + change, 0)
+            if depth and not before:
+                _hooked.append(range(next_sequence_number(), sys.maxsize))
+            elif before and not depth:
+                _hooked[-1] = range(_hooked[-1].start, next_sequence_number())
+
+    def push_and_note(*hooks: object) -> None:
+        push(*hooks)
+        move(1)
+
+    def pop_and_note() -> None:
+        pop()
+        move(-1)
+
+    for function in (push_and_note, pop_and_note):
+        keep_from_compiler(function, callees_too=True)
+    native._push_saved_tensors_default_hooks, native._pop_saved_tensors_default_hooks = push_and_note, pop_and_note
+
+
+def _has_hook(node: Node, saved: Any) -> bool:
+    if _tells_of_hooks:
+        return saved.unpack_hook is not None
+    number = sequence_number(node)
+    may_be_forgotten = len(_hooked) == _hooked.maxlen
+    return next((number in block for block in reversed(_hooked) if block.start <= number), may_be_forgotten)
+
+
 def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
     """The target and the reduction that a built-in loss kept for its backward pass."""
     raw = getattr(node, "_raw_saved_target", None)
     # Unpacking through a hook would run the user's code: a checkpointed forward, or a copy back from the host.
-    if raw is None or getattr(raw, "unpack_hook", True) is not None:
+    if raw is None or _has_hook(node, raw):
         return None
     try:
         target = node._saved_target
@@ -157,12 +242,29 @@ def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:
 
 
 def clipping_functions() -> list[tuple[object, str]]:
-    """Each name of the function that scales gradients by a norm that was taken before, as a module and an attribute."""
-    names = ((torch.nn.utils.clip_grad, "_clip_grads_with_norm_"), (torch.nn.utils, "clip_grads_with_norm_"))
-    return [(owner, name) for owner, name in names if hasattr(owner, name)]
+    """Each name of the function that scales gradients by their norm, as a module and an attribute."""
+    utils = torch.nn.utils
+    if hasattr(utils.clip_grad, "_clip_grads_with_norm_"):
+        return [(utils.clip_grad, "_clip_grads_with_norm_"), (utils, "clip_grads_with_norm_")]
+    return [(utils.clip_grad, "clip_grad_norm_"), (utils, "clip_grad_norm_")]
 
 
-# Loss scaling
+# Mixed precision
+
+
+def autocast_dtype(device_type: str) -> torch.dtype | None:
+    """None where autocast is off."""
+    if hasattr(torch, "get_autocast_dtype"):
+        enabled = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+        return torch.get_autocast_dtype(device_type) if enabled else None
+    # Older releases have a pair of functions for each kind of device.
+    if device_type == "cuda":
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    if device_type == "cpu":
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    backend: Any = getattr(torch, device_type, None)
+    is_enabled = getattr(backend, "is_autocast_enabled", None)
+    return backend.get_autocast_dtype() if is_enabled is not None and is_enabled() else None
 
 
 def scaler_class() -> Any:
@@ -283,6 +385,16 @@ def alias_for_scripting(wrapper: Callable[..., Any], original: Callable[..., Any
     """TorchScript knows its operators by their identity, and can't compile a wrapper."""
     builtins: Any = torch.jit._builtins
     builtins._register_builtin(wrapper, f"aten::{original.__name__}")
+
+
+def script_as(wrapper: Callable[..., Any], original: Callable[..., Any]) -> None:
+    """TorchScript compiles a function's source, and asks this for the function to compile."""
+    vars(wrapper)["__prepare_scriptable__"] = lambda: original
+    # Older releases ask only after they have taken the wrapper's globals.
+    scripting: Any = torch.jit._recursive
+    compile_function = scripting.try_compile_fn
+    if "__prepare_scriptable__" not in compile_function.__code__.co_names:
+        scripting.try_compile_fn = lambda each, place: compile_function(original if each is wrapper else each, place)
 
 
 # Processes

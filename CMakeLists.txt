@@ -81,7 +81,7 @@ target_compile_options(traindiff_random PRIVATE -ffp-contract=off)
 traindiff_layer(trace traindiff_fingerprint traindiff::zstd traindiff::xxhash traindiff::protozero)
 traindiff_layer(environment traindiff_trace ${CMAKE_DL_LIBS})
 traindiff_layer(record traindiff_trace)
-traindiff_layer(align traindiff_trace nlohmann_json::nlohmann_json)
+traindiff_layer(align traindiff_trace nlohmann_json::nlohmann_json Threads::Threads)
 traindiff_layer(diagnose traindiff_align traindiff_random)
 traindiff_layer(report traindiff_diagnose nlohmann_json::nlohmann_json)
 # Only the program links these, so that their libraries never enter a training process.

@@ -9,6 +9,9 @@
 
 namespace traindiff {
 
+// Copies of one tensor differ by at most a cast to bfloat16; unrelated ones by about 1.4.
+inline constexpr double kSameContent = 0.02;
+
 // One run's value: a fingerprint for each micro-batch, times a factor that takes out a loss scale.
 struct Operand {
   std::vector<const Fingerprint*> parts;

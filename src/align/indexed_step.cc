@@ -21,7 +21,9 @@ void add_gradient(std::vector<Slot>& slots, Event& event, size_t time) {
   const Fingerprint& earlier = *known->tensor;
   if (!same_parts(earlier, *event.tensor) || earlier.shard != event.tensor->shard || earlier.role == Role::batch)
     return;
-  add_term(*event.tensor, earlier);
+  Fingerprint sum = *event.tensor;
+  add_term(sum, earlier);
+  event.tensor = std::move(sum);
   *known = {event.slot, &*event.tensor, time};
 }
 
@@ -42,8 +44,12 @@ bool belongs_to_micro_batch(Kind kind) {
   return kind == Kind::call || kind == Kind::batch || kind == Kind::target || kind == Kind::loss || kind == Kind::watch;
 }
 
+bool is_of_call(Kind kind) {
+  return (kind >= Kind::call && kind <= Kind::input_gradient && kind != Kind::loss) || kind == Kind::alternative;
+}
+
 void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
-  const Fingerprint* tensor = event.tensor ? &*event.tensor : nullptr;
+  const Fingerprint* tensor = event.tensor.get();
   switch (event.kind) {
     case Kind::gradient:
       if (parameter.applied != nullptr) break;
@@ -117,16 +123,9 @@ Shape Parameter::common_shape() const {
 }
 
 IndexedStep::IndexedStep(Step step, const ranks::Ranks* ranks) : ranks(ranks), step_(std::move(step)) {
+  for (const Event& event : step_.events) by_kind_.at(static_cast<size_t>(event.kind)).push_back(&event);
   index_forward();
   index_parameters();
-}
-
-std::vector<const Event*> IndexedStep::all(Kind kind) const {
-  std::vector<const Event*> found;
-  for (const Event& event : step_.events) {
-    if (event.kind == kind) found.push_back(&event);
-  }
-  return found;
 }
 
 const Fingerprint* IndexedStep::as_slice(const Event& event, std::string_view label) const {
@@ -192,6 +191,7 @@ void IndexedStep::index_parameters() {
   std::unordered_map<std::string_view, Parameter*> by_name;
   std::unordered_map<std::string, const Event*> groups;
   for (const Event& event : step_.events) {
+    if (is_of_call(event.kind)) continue;
     const auto known = by_name.find(event.name);
     if ((event.kind == Kind::weight || event.kind == Kind::buffer) && event.tensor) {
       // Weights are recorded again when a model that was only evaluated starts to train.
@@ -226,6 +226,10 @@ void IndexedStep::index_parameters() {
 std::string_view owner_of(std::string_view name) {
   const size_t dot = name.rfind('.');
   return dot == std::string_view::npos ? std::string_view() : name.substr(0, dot);
+}
+
+bool is_below(std::string_view name, std::string_view module) {
+  return name.starts_with(module) && (name.size() == module.size() || name[module.size()] == '.');
 }
 
 }  // namespace traindiff

@@ -1,6 +1,7 @@
 // One run's step, with its events sorted into micro-batches, calls and parameters.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -83,10 +84,10 @@ struct Parameter {
 
   const Fingerprint& weight() const { return *start->tensor; }
   const Fingerprint* gradient() const { return gradients.empty() ? nullptr : gradients.back().after; }
-  const Fingerprint* applied_gradient() const {
-    return applied != nullptr && applied->tensor ? &*applied->tensor : nullptr;
-  }
+  const Fingerprint* applied_gradient() const { return applied != nullptr ? applied->tensor.get() : nullptr; }
   double applied_scale() const;  // the loss scale that a fused optimizer has yet to take out of it
+  // An optimizer's own copy of weights gets gradients, and takes no part in the backward pass.
+  bool is_optimizers_copy() const { return applied_gradient() != nullptr && gradients.empty(); }
   bool trainable() const { return number(start->attributes, "@trainable").value_or(0) != 0; }
   std::vector<std::string> names() const;  // with those of its ties
 
@@ -102,10 +103,14 @@ class IndexedStep {
   explicit IndexedStep(Step step, const ranks::Ranks* ranks = nullptr);
   IndexedStep(const IndexedStep&) = delete;
   IndexedStep& operator=(const IndexedStep&) = delete;
+  // What points into it stays valid.
+  IndexedStep(IndexedStep&&) = default;  // NOLINT(performance-noexcept-move-constructor): a deque's allocates
+  ~IndexedStep() = default;
 
   const Step& step() const { return step_; }
   size_t time_of(const Event& event) const { return static_cast<size_t>(&event - step_.events.data()); }
-  std::vector<const Event*> all(Kind kind) const;
+  const std::vector<const Event*>& all(Kind kind) const { return by_kind_.at(static_cast<size_t>(kind)); }
+  bool builds_model() const { return !all(Kind::model).empty(); }
 
   // The fingerprint of the event's tensor as the slice with this label; null if none was taken.
   const Fingerprint* as_slice(const Event& event, std::string_view label) const;
@@ -126,10 +131,14 @@ class IndexedStep {
   void index_parameters();
 
   Step step_;
+  std::array<std::vector<const Event*>, static_cast<size_t>(kLastKind) + 1> by_kind_;
   std::deque<Call> calls_;
 };
 
 // "layers.0" for "layers.0.weight"; empty for a name with no dot.
 std::string_view owner_of(std::string_view name);
+
+// Whether `name` is that module, or a module or parameter in it.
+bool is_below(std::string_view name, std::string_view module);
 
 }  // namespace traindiff

@@ -1,12 +1,15 @@
 #include "align/job.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "align/restart.h"
+#include "align/threads.h"
 #include "trace/jobs.h"
 
 namespace traindiff {
@@ -14,6 +17,13 @@ namespace {
 
 // Room for the other recordings of a comparison, which are open at the same time.
 constexpr rlim_t kDescriptorsForEachFile = 4;
+
+// Neighbouring ranks are replicas or share layers, and have many tensors in common. So one thread reads several in a
+// row: as many as a machine has, unless that would leave few rows to spread.
+constexpr size_t kMostNeighbours = 8;
+constexpr size_t kFewestRows = 8;
+
+constexpr size_t kLargeJob = 64;  // ranks
 
 using PartsByRank = std::map<int64_t, std::vector<RunPart>>;
 
@@ -75,21 +85,46 @@ void allow_open_files(size_t count) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Each step of a large job frees millions of small blocks, and the next needs as many. By default glibc gives their
+// pages back in between, and keeps the smallest blocks from merging, which scatters the heap.
+void keep_memory_between_steps() {
+#ifdef __GLIBC__
+  constexpr int kThreadHeapBytes = 64 << 20;
+  mallopt(M_TOP_PAD, kThreadHeapBytes);
+  mallopt(M_MMAP_THRESHOLD, kThreadHeapBytes / 2);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  mallopt(M_MXFAST, 0);
+#endif
+}
+
 }  // namespace
 
-std::optional<std::vector<RankStep>> Job::next() {
+std::vector<RankStep> Job::next_of_any() {
+  std::vector<std::optional<Step>> read(runs_.size());
+  const size_t row = std::clamp<size_t>(runs_.size() / kFewestRows, 1, kMostNeighbours);
+  in_parallel((runs_.size() + row - 1) / row, events_, [&](size_t index) {
+    for (size_t i = index * row; i < std::min((index + 1) * row, runs_.size()); ++i)
+      read[i] = i % row != 0 && read[i - 1] ? runs_[i].next_beside(runs_[i - 1], *read[i - 1]) : runs_[i].next();
+  });
   std::vector<RankStep> steps;
-  for (Run& run : runs_) {
-    std::optional<Step> step = ended_ ? std::nullopt : run.next();
-    ended_ = !step;
-    if (!step) return std::nullopt;
-    steps.push_back({run.header().rank, std::move(*step)});
+  events_ = 0;
+  for (size_t i = 0; i < runs_.size(); ++i) {
+    if (!read[i]) continue;
+    events_ += read[i]->events.size();
+    steps.push_back({runs_[i].header().rank, std::move(*read[i])});
   }
   return steps;
 }
 
+std::optional<std::vector<RankStep>> Job::next() {
+  if (ended_) return std::nullopt;
+  std::vector<RankStep> steps = next_of_any();
+  ended_ = steps.size() < runs_.size();
+  return ended_ ? std::nullopt : std::optional(std::move(steps));
+}
+
 void Job::drain() {
-  for (Run& run : runs_) run.drain();
+  in_parallel(runs_.size(), events_, [&](size_t i) { runs_[i].drain(); });
 }
 
 std::vector<int64_t> Job::missing_ranks() const {
@@ -110,6 +145,7 @@ int64_t Job::steps() const { return std::ranges::min_element(runs_, {}, &Run::st
 std::vector<Job> open_jobs(const Recording& recording) {
   const JobFiles files = sort_into_jobs(recording);
   allow_open_files(recording.files.size());
+  if (recording.files.size() >= kLargeJob) keep_memory_between_steps();
   std::vector<std::string> remarks;
   remarks.reserve(files.unreadable.size());
   for (const std::filesystem::path& file : files.unreadable) {

@@ -25,6 +25,8 @@ class Job {
 
   // The next chosen step of every rank that was recorded, by rank; nothing once any of them has ended.
   std::optional<std::vector<RankStep>> next();
+  // The same of those that have one, for as long as any has.
+  std::vector<RankStep> next_of_any();
   // Reads every rank to the end of the range.
   void drain();
 
@@ -42,11 +44,14 @@ class Job {
   bool restarted() const { return restarted_; }
 
  private:
+  static constexpr size_t kLikelyEvents = 1000;  // in a rank's first step
+
   std::vector<Run> runs_;
   int64_t world_size_;
   std::vector<std::string> remarks_;
   bool restarted_;
   bool ended_ = false;
+  size_t events_ = runs_.size() * kLikelyEvents;  // in the last step
 };
 
 // In the order in which they started. Throws InputError for ranks of different jobs.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <set>
 #include <unordered_map>
@@ -14,9 +15,6 @@ namespace traindiff {
 namespace {
 
 using List = std::vector<const Parameter*>;
-
-// Copies of one tensor differ by at most a cast to bfloat16; unrelated ones by about 1.4.
-constexpr double kSameContent = 0.02;
 
 // Name to the time and class of its first call.
 using FirstCalls = std::unordered_map<std::string_view, const Call*>;
@@ -89,9 +87,7 @@ class Matcher {
 
   void by_same_name() {
     by_name([](std::string_view name) { return std::optional<std::string>(name); });
-    take_if([](const Parameter& x, const Parameter& y) {
-      return owner_of(x.name) == owner_of(y.name) && x.key() == y.key();
-    });
+    match(&Parameter::common_name, &Parameter::common_name);
   }
 
   void by_fusion(bool by_shape) { names_.fusions = take_fusions(a_, b_, by_shape); }
@@ -208,11 +204,16 @@ class Matcher {
 
   template <typename Translate>
   void by_name(Translate translate) {
+    match([&](const Parameter& x) { return translate(x.name); }, [](const Parameter& y) { return y.name; });
+  }
+
+  template <typename LabelA, typename LabelB>
+  void match(LabelA label_a, LabelB label_b) {
     std::unordered_map<std::string, const Parameter**> places;
-    for (const Parameter*& y : b_) places[std::string(y->name)] = &y;
+    for (const Parameter*& y : b_) places.emplace(std::invoke(label_b, *y), &y);
     for (const Parameter*& x : a_) {
-      const auto name = translate(x->name);
-      const auto place = name ? places.find(*name) : places.end();
+      const std::optional<std::string> label = std::invoke(label_a, *x);
+      const auto place = label ? places.find(*label) : places.end();
       if (place != places.end() && *place->second != nullptr) join(x, *place->second);
     }
     tidy();

@@ -1,26 +1,30 @@
 #include "align/noise_floor.h"
 
-#include <unordered_map>
+#include <map>
+#include <utility>
 
 namespace traindiff {
 namespace {
 
-// Calls `visit` with each gap, and with a's fingerprint that it is of.
+// One of a's values: which of a parameter's it is, or with no parameter its time.
+using Subject = std::pair<const Parameter*, size_t>;
+
+// Calls `visit` with each gap, and with what it is of.
 template <typename Pair, typename Visit>
 void for_each_gap(Pair& step, Visit visit) {
   for (auto& pass : step.passes) {
-    for (auto& watch : pass.watches) visit(watch.gap, watch.a.parts.front());
+    for (auto& watch : pass.watches) visit(watch.gap, Subject(nullptr, watch.time));
     for (auto& call : pass.calls) {
       for (auto* tensors : {&call.inputs, &call.outputs, &call.input_gradients, &call.output_gradients}) {
-        for (auto& pair : *tensors) visit(pair.gap, pair.a.parts.front());
+        for (auto& pair : *tensors) visit(pair.gap, Subject(nullptr, pair.time));
       }
     }
   }
   for (auto* parameters : {&step.parameters, &step.buffers}) {
     for (auto& pair : *parameters) {
-      if (pair.gradient) visit(*pair.gradient, pair.a->gradient());
-      if (pair.applied) visit(*pair.applied, pair.a->applied_gradient());
-      if (pair.updated) visit(*pair.updated, pair.a->updated);
+      if (pair.gradient) visit(*pair.gradient, Subject(pair.a, 0));
+      if (pair.applied) visit(*pair.applied, Subject(pair.a, 1));
+      if (pair.updated) visit(*pair.updated, Subject(pair.a, 2));
     }
   }
 }
@@ -28,12 +32,12 @@ void for_each_gap(Pair& step, Visit visit) {
 }  // namespace
 
 void add_noise_floor(StepPair& step, const StepPair& twin) {
-  std::unordered_map<const Fingerprint*, double> errors;
-  for_each_gap(twin, [&](const Gap& gap, const Fingerprint* tensor) {
-    if (gap.fit == Gap::Fit::grids) errors[tensor] = gap.error;
+  std::map<Subject, double> errors;
+  for_each_gap(twin, [&](const Gap& gap, Subject subject) {
+    if (gap.fit == Gap::Fit::grids) errors[subject] = gap.error;
   });
-  for_each_gap(step, [&](Gap& gap, const Fingerprint* tensor) {
-    if (const auto found = errors.find(tensor); found != errors.end()) gap.noise = found->second;
+  for_each_gap(step, [&](Gap& gap, Subject subject) {
+    if (const auto found = errors.find(subject); found != errors.end()) gap.noise = found->second;
   });
 }
 

@@ -1,11 +1,12 @@
 #include "align/restart.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <set>
 #include <string>
+
+#include "align/totals.h"
 
 namespace traindiff {
 namespace {
@@ -35,14 +36,6 @@ struct Marks {
   Sum batch;
 };
 
-std::optional<uint64_t> hash_of_total(const Event& total) {
-  const std::string digits = text(total.attributes, "@hash").value_or("");
-  uint64_t hash = 0;
-  constexpr int kHex = 16;
-  if (std::from_chars(digits.data(), digits.data() + digits.size(), hash, kHex).ec != std::errc()) return std::nullopt;
-  return hash;
-}
-
 Marks marks_of(const Step& step) {
   Marks marks;
   std::map<std::string_view, const Event*> weights;  // a later one wins: a model may be evaluated before it is loaded
@@ -57,7 +50,7 @@ Marks marks_of(const Step& step) {
     }
   }
   for (const auto& [name, event] : weights) {
-    const std::optional<Fingerprint>& tensor = event->tensor;
+    const SharedFingerprint& tensor = event->tensor;
     if (!tensor) continue;
     marks.before.add(tensor->hash, tensor->statistics.sum_squares);
     if (taken.contains(name) || number(event->attributes, "@trainable") == 1.0) {

@@ -1,5 +1,6 @@
 #include "align/run.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace traindiff {
@@ -39,6 +40,17 @@ std::optional<Step> Run::next() {
     return step;
   }
   return std::nullopt;
+}
+
+std::optional<Step> Run::next_beside(Run& neighbour, const Step& its_step) {
+  std::optional<Step> step = next();
+  if (step && steps_ == 1) environment_.share_with(neighbour.environment_);
+  for (size_t time = 0; step && time < std::min(step->events.size(), its_step.events.size()); ++time) {
+    SharedFingerprint& own = step->events[time].tensor;
+    const SharedFingerprint& other = its_step.events[time].tensor;
+    if (own && other && own->hash == other->hash && own == other) own = other;
+  }
+  return step;
 }
 
 void Run::drain() {

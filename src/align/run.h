@@ -27,6 +27,8 @@ class Run {
 
   // Steps are numbered on from part to part, and not from the start of the range.
   std::optional<Step> next();
+  // The same. Whatever equals that of `neighbour`, or of the step that it has just given, is shared with it.
+  std::optional<Step> next_beside(Run& neighbour, const Step& its_step);
   const Header& header() const { return reader_.header(); }
   const std::filesystem::path& file() const { return parts_[part_].file; }
 

@@ -6,6 +6,7 @@
 #include "align/calls.h"
 #include "align/ranks/ranks.h"
 #include "align/samples.h"
+#include "align/threads.h"
 
 namespace traindiff {
 namespace {
@@ -100,14 +101,14 @@ bool StepPair::lacks_ranks() const { return parallel() && !(a.ranks->missing.emp
 StepPair pair_step(int64_t index, const IndexedStep& a, const IndexedStep& b, const Names& names) {
   StepPair pair{.index = index, .a = a, .b = b, .passes = pair_micro_batches(a, b)};
   if (!pair.detailed()) return pair;
-  for (PassPair& pass : pair.passes) pair_calls(pass, names, a.loss_scale, b.loss_scale, pair.parallel());
+  in_parallel(pair.passes.size(), a.step().events.size(),
+              [&](size_t pass) { pair_calls(pair.passes[pass], names, a.loss_scale, b.loss_scale, pair.parallel()); });
   pair.parameters = pair_parameters(pair, &IndexedStep::parameters, names);
   pair.buffers = pair_parameters(pair, &IndexedStep::buffers, names);
   pair.only_a = left_over(a.parameters, pair.parameters, &ParameterPair::a);
   pair.only_b = left_over(b.parameters, pair.parameters, &ParameterPair::b);
   if (!names.fusions.empty()) pair_fusions(pair, names);
-  if ((pair.parallel() || pair.fused) && a.step().index > 0 && a.all(Kind::model).empty())
-    assume_drift(pair.parameters);
+  if ((pair.parallel() || pair.fused) && a.step().index > 0 && !a.builds_model()) assume_drift(pair.parameters);
   return pair;
 }
 

@@ -1,6 +1,7 @@
 #include "align/totals.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 namespace traindiff {
@@ -17,6 +18,14 @@ const Event* last_total(const IndexedStep& step, std::string_view name) {
 }
 
 bool reaches_update(const IndexedStep& step) { return step.skipped || last_total(step, "weight") != nullptr; }
+
+std::optional<uint64_t> hash_of_total(const Event& total) {
+  const std::string digits = text(total.attributes, "@hash").value_or("");
+  uint64_t hash = 0;
+  constexpr int kHex = 16;
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), hash, kHex).ec != std::errc()) return std::nullopt;
+  return hash;
+}
 
 Gap measure_totals(const Event& a, const Event& b) {
   Gap gap{.fit = Gap::Fit::norms,

@@ -1,6 +1,8 @@
 // The totals that every step has, with detail or without: of gradients, weights, buffers and forward passes.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -17,6 +19,9 @@ const Event* last_total(const IndexedStep& step, std::string_view name);
 
 // Whether the step came to an update, even one that a loss scaler skipped.
 bool reaches_update(const IndexedStep& step);
+
+// Nothing if its device gave none.
+std::optional<uint64_t> hash_of_total(const Event& total);
 
 // By their norms and hashes.
 Gap measure_totals(const Event& a, const Event& b);

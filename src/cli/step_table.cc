@@ -14,9 +14,6 @@
 namespace traindiff {
 namespace {
 
-// Enough to see a curve's shape, on about one screen.
-constexpr size_t kMaxRows = 40;
-
 Row row_of(const StepLine& line, bool has_device) {
   const auto cell = [](const std::optional<double>& value) { return value ? brief(*value) : "-"; };
   const auto size = [](double bytes) { return bytes > 0 ? bytes_text(bytes) : "-"; };
@@ -44,21 +41,16 @@ void StepLine::add(const Step& step) {
 }
 
 void StepTable::add(const StepLine& line) {
-  if (seen_++ % stride_ == 0) kept_.push_back(line);
-  if (kept_.size() > kMaxRows) {
-    for (size_t i = 0; 2 * i < kept_.size(); ++i) kept_[i] = kept_[2 * i];
-    kept_.resize((kept_.size() + 1) / 2);
-    stride_ *= 2;
-  }
+  lines_.add(line);
   const bool finite = std::isfinite(line.loss_sum) && std::isfinite(line.gradient_norm.value_or(0));
   if (!finite && !first_nonfinite_) first_nonfinite_ = line;
   last_ = line;
 }
 
 std::string StepTable::section(bool has_ranks) const {
-  if (seen_ == 0) return "";
+  if (seen() == 0) return "";
   std::map<int64_t, StepLine> lines;
-  for (const StepLine& line : kept_) lines[line.index] = line;
+  for (const StepLine& line : lines_.kept()) lines[line.index] = line;
   for (const auto& line : {first_nonfinite_, last_}) {
     if (line) lines[line->index] = *line;
   }
@@ -66,10 +58,10 @@ std::string StepTable::section(bool has_ranks) const {
   const bool has_device = std::ranges::any_of(lines, [](const auto& entry) { return entry.second.memory.device > 0; });
   if (has_device) rows.front().insert(rows.front().end(), {"device memory", "peak", "reserved"});
   for (const auto& [index, line] : lines) rows.push_back(row_of(line, has_device));
-  const std::string thinned = fmt::format(" (one in {}; RUN@START:END shows a part)", with_commas(stride_));
+  const std::string thinned = fmt::format(" (one in {}; RUN@START:END shows a part)", with_commas(lines_.stride()));
   return fmt::format("\nsteps{}{}\n{}",
                      has_ranks ? ", with the ranks' mean loss and their largest norm and memory" : "",
-                     stride_ == 1 ? "" : thinned, aligned(rows));
+                     lines_.stride() == 1 ? "" : thinned, aligned(rows));
 }
 
 }  // namespace traindiff

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "diagnose/thinned.h"
 #include "trace/step_summary.h"
 
 namespace traindiff {
@@ -27,16 +27,17 @@ struct StepLine {
 class StepTable {
  public:
   void add(const StepLine& line);
-  int64_t seen() const { return seen_; }
+  int64_t seen() const { return lines_.seen(); }
   // Empty if there are no steps.
   std::string section(bool has_ranks) const;
 
  private:
-  std::vector<StepLine> kept_;
+  // Enough to see a curve's shape, on about one screen.
+  static constexpr size_t kMaxRows = 40;
+
+  Thinned<StepLine, kMaxRows> lines_;
   std::optional<StepLine> first_nonfinite_;
   std::optional<StepLine> last_;
-  int64_t seen_ = 0;
-  int64_t stride_ = 1;
 };
 
 }  // namespace traindiff

@@ -26,7 +26,7 @@ class Examination {
   void add(const IndexedStep& step, Report& report) {
     const int64_t index = step.step().index - first_step_;
     // A job may first train the plain model on every rank, to compare its parallel one with.
-    if (!step.all(Kind::model).empty() && repeats_ && !repeats_->evidence.contains("wrapped")) {
+    if (step.builds_model() && repeats_ && !repeats_->evidence.contains("wrapped")) {
       repeats_->summary += " Another model is built later, so this one is taken for a baseline.";
       repeats_->fix.clear();
       ledger_.note(*std::exchange(repeats_, std::nullopt));
@@ -78,15 +78,6 @@ bool has_nan(const IndexedStep& step) {
                              [](const Event& event) { return event.tensor && event.tensor->statistics.nans > 0; });
 }
 
-// Unlike Job::next(), this goes on for as long as any rank does.
-std::vector<RankStep> next_steps(Job& job) {
-  std::vector<RankStep> steps;
-  for (Run& run : job.runs()) {
-    if (std::optional<Step> step = run.next()) steps.push_back({run.header().rank, std::move(*step)});
-  }
-  return steps;
-}
-
 // Says whether any step was finished.
 bool check_job(Job& job, const Recording& recording, const CheckOptions& options, bool is_live, Report& report) {
   ranks::Joiner joiner(job.world_size(), job.missing_ranks());
@@ -94,7 +85,7 @@ bool check_job(Job& job, const Recording& recording, const CheckOptions& options
   health::Monitor monitor(recording, job.runs().front().header());
   bool has_finished_step = false;
   bool in_lockstep = true;
-  for (std::vector<RankStep> steps; !(steps = next_steps(job)).empty();) {
+  for (std::vector<RankStep> steps; !(steps = job.next_of_any()).empty();) {
     const int64_t index = steps.front().step.index - recording.steps.start;
     tell_progress("checking step", index);
     ++report.coverage.steps;

@@ -80,8 +80,7 @@ double paired_share(const StepPair& step) {
   for (const auto* list : {&step.only_a, &step.only_b}) {
     double count = 0;
     for (const Parameter* parameter : *list) {
-      const bool is_optimizers_copy = parameter->applied_gradient() != nullptr && parameter->gradients.empty();
-      count += is_optimizers_copy ? 0 : static_cast<double>(element_count(parameter->weight().shape));
+      count += parameter->is_optimizers_copy() ? 0 : static_cast<double>(element_count(parameter->weight().shape));
     }
     unpaired = std::max(unpaired, count);
   }

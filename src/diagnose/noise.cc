@@ -94,8 +94,8 @@ bool has_kink(std::string_view operators) {
        "Amin",     "Abs",       "L1Loss", "Margin", "Where",       "Median", "shrink",
        "Function", "Rnn",       "Rrelu",  "Cummax", "GridSampler", " Norm ", "VectorNorm"});
   std::string kept(operators);
-  // These end in "elu" and are smooth enough.
-  for (const std::string_view smooth : {" Gelu ", " Celu "}) {
+  // Two end in "elu" and are smooth enough. The third is fully_shard's, and changes no value.
+  for (const std::string_view smooth : {" Gelu ", " Celu ", " RegisterPostBackwardFunction "}) {
     for (size_t at = 0; (at = kept.find(smooth)) != std::string::npos;) kept.replace(at, smooth.size(), " ");
   }
   return has_any(kept, kKinks) || selects(operators);

@@ -98,11 +98,14 @@ void Recorder::flush(bool now) {
   const bool news = !part_.events.empty() || (step_has_frames_ && part_.complete && !completion_written_);
   if (!news) return;
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    if (tensors_[i]) part_.events[i].tensor.emplace(*tensors_[i]);
+    if (tensors_[i]) part_.events[i].tensor = tensors_[i];
   }
   if (is_provisional) keep_or_drop_detail();
   for (Event& event : part_.events) {
-    if (!part_.detailed && event.tensor && event.tensor->samples.size() > kBriefSamples) event.tensor->samples.clear();
+    if (part_.detailed || !event.tensor || event.tensor->samples.size() <= kBriefSamples) continue;
+    Fingerprint brief = *event.tensor;
+    brief.samples.clear();
+    event.tensor = std::move(brief);
   }
   // Emptied before the write, so that a failed one is not tried again by close().
   const Step part{part_.index, part_.detailed, part_.complete, std::exchange(part_.events, {})};

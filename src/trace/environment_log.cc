@@ -1,5 +1,6 @@
 #include "trace/environment_log.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace traindiff {
@@ -28,16 +29,25 @@ std::string value_of(const Attributes& fact) {
 }
 
 void EnvironmentLog::take_from(Step& step) {
+  const auto is_fact = [](const Event& event) { return event.kind == Kind::environment; };
+  if (std::ranges::none_of(step.events, is_fact)) return;
+  if (std::exchange(is_shared_, false)) changes_ = std::make_shared<std::vector<Change>>(*changes_);
   for (Event& event : step.events) {
-    if (event.kind == Kind::environment && changes_.size() < kMostChanges)
-      changes_.push_back({step.index, std::move(event.name), std::move(event.slot), std::move(event.attributes)});
+    if (is_fact(event) && changes_->size() < kMostChanges)
+      changes_->push_back({step.index, std::move(event.name), std::move(event.slot), std::move(event.attributes)});
   }
-  std::erase_if(step.events, [](const Event& event) { return event.kind == Kind::environment; });
+  std::erase_if(step.events, is_fact);
+}
+
+void EnvironmentLog::share_with(EnvironmentLog& other) {
+  if (*changes_ != *other.changes_) return;
+  changes_ = other.changes_;
+  is_shared_ = other.is_shared_ = true;
 }
 
 Environment EnvironmentLog::at(int64_t step) const {
   Environment environment;
-  for (const Change& change : changes_) {
+  for (const Change& change : *changes_) {
     if (change.step > step) break;
     Facts& facts = environment.sections[change.section];
     if (change.fact.contains("@value")) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,7 +31,10 @@ class EnvironmentLog {
   // Moves the step's `environment` events here.
   void take_from(Step& step);
 
-  bool empty() const { return changes_.empty(); }
+  // Lets go of its own changes if they are the other's, as those of one machine's ranks are.
+  void share_with(EnvironmentLog& other);
+
+  bool empty() const { return changes_->empty(); }
   Environment at(int64_t step = std::numeric_limits<int64_t>::max()) const;
 
   struct Change {
@@ -38,11 +42,14 @@ class EnvironmentLog {
     std::string section;
     std::string key;
     Attributes fact;  // without `@value` if it is gone
+
+    bool operator==(const Change&) const = default;
   };
-  const std::vector<Change>& changes() const { return changes_; }
+  const std::vector<Change>& changes() const { return *changes_; }
 
  private:
-  std::vector<Change> changes_;
+  std::shared_ptr<std::vector<Change>> changes_ = std::make_shared<std::vector<Change>>();
+  bool is_shared_ = false;
 };
 
 }  // namespace traindiff

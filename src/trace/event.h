@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "fingerprint/fingerprint.h"
+#include "trace/shared_fingerprint.h"
 
 namespace traindiff {
 
@@ -65,7 +65,7 @@ struct Event {
   uint32_t call = 0;         // the module call it belongs to, counted from 1 within the step; 0 for none
   uint32_t micro_batch = 0;  // counted from 0 within the step
   Attributes attributes;
-  std::optional<Fingerprint> tensor;
+  SharedFingerprint tensor;
 
   bool operator==(const Event&) const = default;
 };

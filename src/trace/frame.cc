@@ -93,11 +93,21 @@ FrameUnpacker::FrameUnpacker() : context_(ZSTD_createDCtx(), ZSTD_freeDCtx) {
 std::string_view FrameUnpacker::payload(const Preamble& preamble, std::string_view stored) {
   if (XXH64(stored.data(), stored.size(), 0) != preamble.checksum) throw Malformed("fails its checksum");
   if (preamble.payload_bytes > kMaxFrameBytes) throw Malformed("is larger than the format allows");
-  payload_.resize(preamble.payload_bytes);
+  if (payload_.size() < preamble.payload_bytes) payload_.resize(preamble.payload_bytes);
   const size_t size =
-      ZSTD_decompressDCtx(context_.get(), payload_.data(), payload_.size(), stored.data(), stored.size());
-  if (size != payload_.size()) throw Malformed("does not decompress to its stated size");
-  return payload_;
+      ZSTD_decompressDCtx(context_.get(), payload_.data(), preamble.payload_bytes, stored.data(), stored.size());
+  if (size != preamble.payload_bytes) throw Malformed("does not decompress to its stated size");
+  return {payload_.data(), size};
+}
+
+std::string_view FrameUnpacker::opening(std::string_view stored) {
+  constexpr size_t kWanted = 16;
+  if (payload_.size() < kWanted) payload_.resize(kWanted);
+  ZSTD_DCtx_reset(context_.get(), ZSTD_reset_session_only);
+  ZSTD_inBuffer in{stored.data(), stored.size(), 0};
+  ZSTD_outBuffer out{payload_.data(), kWanted, 0};
+  const bool failed = ZSTD_isError(ZSTD_decompressStream(context_.get(), &out, &in)) != 0;
+  return {payload_.data(), failed ? 0 : out.pos};
 }
 
 }  // namespace traindiff

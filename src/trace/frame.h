@@ -54,6 +54,12 @@ class FrameUnpacker {
   FrameUnpacker();
   // The result is valid until the next call. Throws Malformed.
   std::string_view payload(const Preamble& preamble, std::string_view stored);
+  // The first few bytes of a payload, unchecked, from up to kOpeningBytes of what is stored. Empty if they can't be
+  // had.
+  std::string_view opening(std::string_view stored);
+
+  // zstd's headers and its largest block.
+  static constexpr size_t kOpeningBytes = (size_t{128} << 10U) + 32;
 
  private:
   std::unique_ptr<ZSTD_DCtx_s, size_t (*)(ZSTD_DCtx_s*)> context_;

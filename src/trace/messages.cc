@@ -1,6 +1,8 @@
 #include "trace/messages.h"
 
+#include <algorithm>
 #include <optional>
+#include <protozero/exception.hpp>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 #include <stdexcept>
@@ -23,10 +25,18 @@ using protozero::pbf_writer;
 // A map's node has three pointers and a colour beside its value.
 constexpr size_t kAttributeBytes = sizeof(Attributes::value_type) + 4 * sizeof(void*);
 
+// The adapters write 4,096 to a frame. A false count must not set much aside.
+constexpr size_t kMostReservedEvents = size_t{1} << 16U;
+
 bool is_step_index(int64_t index) { return index >= 0 && index <= kMaxStep; }
 
 bool has_possible_rank(const Header& header) {
   return header.rank >= 0 && header.rank < kMaxWorldSize && header.world_size > 0 && header.world_size <= kMaxWorldSize;
+}
+
+std::string_view text_of(pbf_reader& in) {
+  const protozero::data_view view = in.get_view();
+  return {view.data(), view.size()};
 }
 
 void write_attributes(pbf_writer& owner, uint32_t number, const Attributes& attributes) {
@@ -47,7 +57,7 @@ void read_attribute(pbf_reader in, Attributes& attributes) {
   while (in.next()) {
     switch (in.tag_and_type()) {
       case bytes(field::attribute::key):
-        key = in.get_string();
+        key = text_of(in);
         break;
       case varint(field::attribute::flag):
         value = in.get_uint64() != 0;
@@ -67,7 +77,7 @@ void read_attribute(pbf_reader in, Attributes& attributes) {
   }
   if (!value) return;
   if (attributes.size() == kMaxAttributes) throw Malformed("has too many attributes");
-  attributes.insert_or_assign(std::move(key), std::move(*value));
+  attributes.insert_or_assign(attributes.end(), std::move(key), std::move(*value));
 }
 
 // `tensor` counts from 1 in the payload's table; 0 is none.
@@ -82,9 +92,8 @@ void write_event(pbf_writer& step, const Event& event, uint64_t tensor) {
   if (tensor != 0) out.add_uint64(field::event::tensor, tensor);
 }
 
-// Nothing for a kind of a later release. The fingerprint is left to the caller.
-std::optional<Event> read_event(pbf_reader in, uint64_t& tensor) {
-  Event event;
+// False for a kind of a later release. The fingerprint is left to the caller.
+bool read_event(pbf_reader in, Event& event, uint64_t& tensor) {
   uint64_t kind = 0;
   while (in.next()) {
     switch (in.tag_and_type()) {
@@ -92,10 +101,10 @@ std::optional<Event> read_event(pbf_reader in, uint64_t& tensor) {
         kind = in.get_uint64();
         break;
       case bytes(field::event::name):
-        event.name = in.get_string();
+        event.name = text_of(in);
         break;
       case bytes(field::event::slot):
-        event.slot = in.get_string();
+        event.slot = text_of(in);
         break;
       case varint(field::event::call):
         event.call = in.get_uint32();
@@ -113,9 +122,16 @@ std::optional<Event> read_event(pbf_reader in, uint64_t& tensor) {
         in.skip();
     }
   }
-  if (kind == 0 || kind > static_cast<uint64_t>(kLastKind)) return std::nullopt;
+  if (kind == 0 || kind > static_cast<uint64_t>(kLastKind)) return false;
   event.kind = static_cast<Kind>(kind);
-  return event;
+  return true;
+}
+
+size_t count_events(std::string_view payload) {
+  size_t count = 0;
+  pbf_reader in(payload.data(), payload.size());
+  for (; in.next(field::step::event, protozero::pbf_wire_type::length_delimited); in.skip()) ++count;
+  return count;
 }
 
 void spend(size_t& budget, size_t amount) {
@@ -208,14 +224,15 @@ std::vector<std::string> encode_step(const Step& step) {
     std::string events;
     pbf_writer events_out(events);
     std::unordered_map<std::string, uint64_t> table;
+    std::unordered_map<const Fingerprint*, uint64_t> places{{nullptr, 0}};
     for (; event != step.events.end() && payload.size() + events.size() < kTargetFrameBytes; ++event) {
-      uint64_t tensor = 0;
-      if (const auto& fingerprint = event->tensor) {
-        const auto [entry, added] = table.try_emplace(encode_tensor(*fingerprint), table.size() + 1);
+      const auto [place, is_new] = places.try_emplace(event->tensor.get());
+      if (is_new) {
+        const auto [entry, added] = table.try_emplace(encode_tensor(*event->tensor), table.size() + 1);
         if (added) out.add_message(field::step::tensor, entry->first);
-        tensor = entry->second;
+        place->second = entry->second;
       }
-      write_event(events_out, *event, tensor);
+      write_event(events_out, *event, place->second);
     }
     if (step.complete && event == step.events.end()) out.add_bool(field::step::complete, true);
     payload += events;
@@ -230,11 +247,21 @@ int64_t decode_step_index(std::string_view payload) {
   return index;
 }
 
+std::optional<int64_t> opening_step_index(std::string_view opening) {
+  try {
+    pbf_reader in(opening.data(), opening.size());
+    if (!in.next() || in.tag_and_type() != varint(field::step::index)) return std::nullopt;
+    return in.get_int64();
+  } catch (const protozero::exception&) {
+    return std::nullopt;
+  }
+}
+
 Step decode_step(std::string_view payload, size_t& budget) {
   Step step{.index = decode_step_index(payload)};
-  std::vector<std::optional<Fingerprint>> table;
+  std::vector<SharedFingerprint> table;
   size_t table_budget = budget;
-  std::vector<uint64_t> references;
+  step.events.reserve(std::min(count_events(payload), kMostReservedEvents));
   for (pbf_reader in(payload.data(), payload.size()); in.next();) {
     switch (in.tag_and_type()) {
       case varint(field::step::detailed):
@@ -246,29 +273,26 @@ Step decode_step(std::string_view payload, size_t& budget) {
       case bytes(field::step::tensor): {
         const protozero::data_view message = in.get_view();
         spend(table_budget, sizeof(Fingerprint) + message.size());
-        table.push_back(decode_tensor({message.data(), message.size()}));
+        table.emplace_back(decode_tensor({message.data(), message.size()}));
         break;
       }
       case bytes(field::step::event): {
         const pbf_reader message = in.get_message();
         uint64_t tensor = 0;
-        std::optional<Event> event = read_event(message, tensor);
+        Event event;
+        const bool is_known = read_event(message, event, tensor);
         if (tensor > table.size()) throw Malformed("has an event that names no tensor");
-        const auto* entry = tensor == 0 ? nullptr : &table[tensor - 1];
-        if (!event || (entry && !*entry)) break;
-        spend(budget, sizeof(Event) + message.length() + event->attributes.size() * kAttributeBytes +
-                          (entry ? heap_bytes(**entry) : 0));
-        step.events.push_back(std::move(*event));
-        references.push_back(tensor);
+        if (tensor != 0) event.tensor = table[tensor - 1];
+        if (!is_known || (tensor != 0 && !event.tensor)) break;
+        // A few bytes can name a large fingerprint many times, and whoever works with it may copy it as often.
+        spend(budget, sizeof(Event) + message.length() + event.attributes.size() * kAttributeBytes +
+                          (event.tensor ? sizeof(Fingerprint) + heap_bytes(*event.tensor) : 0));
+        step.events.push_back(std::move(event));
         break;
       }
       default:
         in.skip();
     }
-  }
-  // A few bytes can name a large fingerprint many times, so none is copied until all are paid for.
-  for (size_t i = 0; i < references.size(); ++i) {
-    if (references[i] != 0) step.events[i].tensor = table[references[i] - 1];
   }
   return step;
 }

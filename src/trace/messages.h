@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,8 @@ Header decode_header(std::string_view payload);
 Closing decode_closing(std::string_view payload);
 // Reads no event.
 int64_t decode_step_index(std::string_view payload);
+// The same from a payload's first bytes; nothing unless it begins with its index.
+std::optional<int64_t> opening_step_index(std::string_view opening);
 // Takes the memory that the result holds from `budget`, and refuses a step that needs more.
 Step decode_step(std::string_view payload, size_t& budget);
 

@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <iterator>
 #include <protozero/exception.hpp>
+#include <span>
 #include <system_error>
 #include <utility>
 
@@ -17,6 +19,21 @@ namespace traindiff {
 namespace {
 
 constexpr const char* kCutShort = "is cut short";
+constexpr const char* kUnreadable = "cannot be read from the disk";
+
+// A step ends where a frame of a later one begins. A larger frame than this is put back, and not held until then.
+constexpr size_t kMostHeldBytes = size_t{32} << 10U;
+
+// A job has thousands of readers, so their buffers belong to the thread. Nothing stays in them between calls.
+struct Buffers {
+  std::string stored;
+  FrameUnpacker unpacker;
+};
+
+Buffers& buffers() {
+  thread_local Buffers own;
+  return own;
+}
 
 std::unique_ptr<std::istream> open_file(const std::filesystem::path& file) {
   auto stream = std::make_unique<std::ifstream>(file, std::ios::binary);
@@ -28,15 +45,18 @@ std::unique_ptr<std::istream> open_file(const std::filesystem::path& file) {
   return stream;
 }
 
-void join(std::optional<Step>& step, Step part) {
-  if (!step) {
-    step = std::move(part);
-    return;
+std::optional<Step> join(std::vector<Step> parts) {
+  if (parts.empty()) return std::nullopt;
+  size_t events = 0;
+  for (const Step& part : parts) events += part.events.size();
+  Step step = std::move(parts.front());
+  step.events.reserve(events);
+  for (Step& part : std::span(parts).subspan(1)) {
+    step.detailed |= part.detailed;
+    step.complete |= part.complete;
+    std::ranges::move(part.events, std::back_inserter(step.events));
   }
-  step->detailed |= part.detailed;
-  step->complete |= part.complete;
-  step->events.insert(step->events.end(), std::make_move_iterator(part.events.begin()),
-                      std::make_move_iterator(part.events.end()));
+  return step;
 }
 
 }  // namespace
@@ -44,23 +64,41 @@ void join(std::optional<Step>& step, Step part) {
 struct Reader::State {
   std::unique_ptr<std::istream> stream;
   std::string name;
-  FrameUnpacker unpacker;
-  std::string buffer;
+  bool can_seek = stream->tellg() >= 0;
   uint64_t frame_start = 0;
   uint64_t position = 0;
 
   Header header;
   std::optional<std::string_view> waiting;  // a step's payload, read but not yet decoded
+  std::string held;                         // what that views, between steps
   bool ended = false;
   std::optional<Closing> closing;
   std::optional<std::string> damage;
 
   std::string_view read(size_t count) {
-    buffer.resize(count);
+    std::string& buffer = buffers().stored;
+    if (buffer.size() < count) buffer.resize(count);
     stream->read(buffer.data(), static_cast<std::streamsize>(count));
-    if (stream->bad()) throw Malformed("cannot be read from the disk");
+    if (stream->bad()) throw Malformed(kUnreadable);
     position += static_cast<uint64_t>(stream->gcount());
     return {buffer.data(), static_cast<size_t>(stream->gcount())};
+  }
+
+  void go_back_to(uint64_t place) {
+    stream->clear();
+    if (!stream->seekg(-static_cast<std::streamoff>(position - place), std::ios::cur)) throw Malformed(kUnreadable);
+    position = place;
+  }
+
+  // Of the frame whose preamble was just read. If so, it is put back; its checksum is tested when it is read again.
+  bool is_large_and_later(const Preamble& preamble, int64_t index) {
+    if (!can_seek || preamble.type != static_cast<uint16_t>(FrameType::step) ||
+        preamble.payload_bytes <= kMostHeldBytes)
+      return false;
+    const std::string_view stored = read(std::min<size_t>(preamble.stored_bytes, FrameUnpacker::kOpeningBytes));
+    const bool is_later = opening_step_index(buffers().unpacker.opening(stored)) > index;
+    go_back_to(is_later ? frame_start : frame_start + kPreambleBytes);
+    return is_later;
   }
 
   // Nothing at the end of the file.
@@ -84,15 +122,17 @@ struct Reader::State {
     return preamble;
   }
 
-  void read_frame() {
+  // False if it stopped before a frame of a step after `index`.
+  bool read_frame(std::optional<int64_t> index = std::nullopt) {
     const std::optional<Preamble> preamble = read_preamble();
     if (!preamble) {
       ended = true;
-      return;
+      return true;
     }
+    if (index && is_large_and_later(*preamble, *index)) return false;
     const std::string_view stored = read(preamble->stored_bytes);
     if (stored.size() < preamble->stored_bytes) throw Malformed(kCutShort);
-    const std::string_view payload = unpacker.payload(*preamble, stored);
+    const std::string_view payload = buffers().unpacker.payload(*preamble, stored);
 
     const auto is = [&](FrameType type) { return preamble->type == static_cast<uint16_t>(type); };
     if (is(FrameType::closing)) {
@@ -105,20 +145,27 @@ struct Reader::State {
     } else if (is(FrameType::step)) {
       waiting = payload;
     }
+    return true;
   }
 
-  // Leaves the parts read so far in `step`, also when it throws.
-  void read_step(std::optional<Step>& step) {
+  // Leaves those read so far in `parts`, also when it throws.
+  void read_step(std::vector<Step>& parts) {
     size_t budget = kMaxStepBytes;
+    std::optional<int64_t> current;
     while (!ended) {
       if (!waiting) {
-        read_frame();
+        if (!read_frame(current)) return;
         continue;
       }
       const int64_t index = decode_step_index(*waiting);
-      if (step && index > step->index) return;
-      if (step && index < step->index) throw Malformed("goes back to an earlier step");
-      join(step, decode_step(*waiting, budget));
+      if (current && index > *current) {
+        waiting = held = *waiting;
+        return;
+      }
+      if (current && index < *current) throw Malformed("goes back to an earlier step");
+      // Room for events that were skipped is not in the budget.
+      parts.emplace_back(decode_step(*waiting, budget)).events.shrink_to_fit();
+      current = index;
       waiting.reset();
     }
   }
@@ -155,9 +202,9 @@ Reader::~Reader() = default;
 const Header& Reader::header() const { return state_->header; }
 
 std::optional<Step> Reader::next() {
-  std::optional<Step> step;
-  state_->until_damage([&] { state_->read_step(step); });
-  return step;
+  std::vector<Step> parts;
+  state_->until_damage([&] { state_->read_step(parts); });
+  return join(std::move(parts));
 }
 
 const std::optional<Closing>& Reader::closing() const { return state_->closing; }

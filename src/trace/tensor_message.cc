@@ -1,6 +1,7 @@
 #include "trace/tensor_message.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -70,25 +71,43 @@ void write_array(pbf_writer& out, uint32_t number, const std::vector<Item>& item
 }
 
 template <typename Item>
-std::vector<Item> read_array(pbf_reader& in) {
+protozero::data_view array_of(pbf_reader& in) {
   const protozero::data_view view = in.get_view();
   if (view.size() % sizeof(Item) != 0) throw Malformed("has an array that ends within a number");
+  return view;
+}
+
+template <typename Item>
+std::vector<Item> read_array(pbf_reader& in) {
+  const protozero::data_view view = array_of<Item>(in);
   std::vector<Item> items(view.size() / sizeof(Item));
   if (!items.empty()) std::memcpy(static_cast<void*>(items.data()), view.data(), view.size());
   return items;
 }
 
-std::vector<double> read_floats(pbf_reader& in) {
-  const auto floats = read_array<float>(in);
-  return {floats.begin(), floats.end()};
+// Most of a recording passes through here. A loop of fixed length becomes vector instructions.
+std::vector<double> widened(protozero::data_view floats, double scale = 1) {
+  constexpr size_t kBlock = 4;
+  std::vector<double> reals(floats.size() / sizeof(float));
+  std::array<float, kBlock> block{};
+  size_t done = 0;
+  for (; done + kBlock <= reals.size(); done += kBlock) {
+    std::memcpy(block.data(), floats.data() + (done * sizeof(float)), sizeof block);
+    for (size_t i = 0; i < kBlock; ++i) reals[done + i] = block[i] * scale;
+  }
+  for (; done < reals.size(); ++done) {
+    std::memcpy(block.data(), floats.data() + (done * sizeof(float)), sizeof(float));
+    reals[done] = block.front() * scale;
+  }
+  return reals;
 }
 
 Shape read_shape(pbf_reader& in) {
+  const auto sizes = in.get_packed_int64();
+  if (sizes.size() > kMaxAxes) throw Malformed("has a tensor with too many axes");
   Shape shape;
-  for (const int64_t size : in.get_packed_int64()) {
-    if (shape.size() == kMaxAxes) throw Malformed("has a tensor with too many axes");
-    shape.push_back(size);
-  }
+  shape.reserve(sizes.size());
+  for (const int64_t size : sizes) shape.push_back(size);
   return shape;
 }
 
@@ -136,6 +155,7 @@ void write_grid(pbf_writer& tensor, const Grid& grid, DType dtype) {
 Grid read_grid(pbf_reader in) {
   Grid grid;
   int exponent = 0;
+  protozero::data_view floats;
   while (in.next()) {
     switch (in.tag_and_type()) {
       case varint(field::grid::samples):
@@ -151,7 +171,7 @@ Grid read_grid(pbf_reader in) {
         exponent = in.get_sint32();
         break;
       case bytes(field::grid::cells32):
-        grid.cells = read_floats(in);
+        floats = array_of<float>(in);
         break;
       case bytes(field::grid::cells64):
         grid.cells = read_array<double>(in);
@@ -163,6 +183,7 @@ Grid read_grid(pbf_reader in) {
   if (exponent < -kMaxExponent || exponent > kMaxExponent) throw Malformed("has a grid with an impossible scale");
   const double scale = std::ldexp(1.0, exponent);
   for (double& cell : grid.cells) cell *= scale;
+  if (!floats.empty()) grid.cells = widened(floats, scale);
   if (grid.samples == 0) grid.rows = grid.columns = 0;
   return grid;
 }
@@ -264,7 +285,7 @@ std::optional<Fingerprint> decode_tensor(std::string_view message) {
         tensor.statistics.max = in.get_double();
         break;
       case bytes(field::tensor::probes32):
-        tensor.probes = read_floats(in);
+        tensor.probes = widened(array_of<float>(in));
         break;
       case bytes(field::tensor::probes64):
         tensor.probes = read_array<double>(in);

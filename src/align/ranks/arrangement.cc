@@ -46,15 +46,8 @@ bool share_samples(const Members& members, const Ranks& ranks) {
   });
 }
 
-// An optimizer's own copy of a range of parameters takes no part in the backward pass.
-bool is_master_copy(const Family& family) {
-  const Parameter& parameter = *family.members.front().first().parameter;
-  return parameter.applied != nullptr && parameter.gradients.empty() &&
-         within_stage(family.name).starts_with("parameters.");
-}
-
 bool starts_constant(const Family& family) {
-  return family.contents().first.size() == 1 && is_constant(family.members.front().weight);
+  return family.contents == 1 && is_constant(family.members.front().weight);
 }
 
 bool gradients_differ(const Family& family) {
@@ -76,8 +69,8 @@ std::string class_of_owner(const Family& family) {
 
 // With no other run to go by.
 Arrangement by_itself(const Family& family, const std::vector<Family>& families, const Ranks& ranks) {
-  const auto [members, places] = family.contents();
-  if (members.size() == 1) return {};
+  if (family.contents == 1) return {};
+  const Members members = family.distinct();
   const Attributes& attributes = members.front()->first().parameter->start->attributes;
   const auto data_group = number(attributes, "@data_group");
   const bool declared_copies =
@@ -86,11 +79,11 @@ Arrangement by_itself(const Family& family, const std::vector<Family>& families,
       });
   // Experts differ between ranks beside a trunk that does not.
   const bool nothing_shared = std::ranges::none_of(families, [&](const Family& other) {
-    return other.members.size() > 1 && other.contents().first.size() < members.size() && !starts_constant(other);
+    return other.members.size() > 1 && other.contents < members.size() && !starts_constant(other);
   });
   const bool copies =
       declared_copies || (nothing_shared && !share_samples(members, ranks) && !attributes.contains("@sliced"));
-  return copies ? Arrangement() : spread(family, Form::separate, places);
+  return copies ? Arrangement() : spread(family, Form::separate, family.places);
 }
 
 class Judge {
@@ -99,7 +92,8 @@ class Judge {
       : families_(families), ranks_(ranks), guide_(guide), other_(guide.families) {}
 
   Arrangement decide(const Family& family) const {
-    const auto [members, places] = family.contents();
+    const Members members = family.distinct();
+    const std::vector<size_t>& places = family.places;
     const Fingerprint& first = members.front()->weight;
     if (const auto axis = guide_.map.sliced_axis(within_stage(family.name), guide_.is_b)) {
       if (*axis < first.shape.size() && members.size() > 1) return along(family, places, *axis);
@@ -108,7 +102,7 @@ class Judge {
     const Fingerprint together = taken_together(members);
     const auto namesakes = other_.named_like(family.name);
     const bool mirrored = !namesakes.empty() && namesakes.front()->weight.shape == first.shape &&
-                          namesakes.front()->family->contents().first.size() == members.size();
+                          namesakes.front()->family->contents == members.size();
     if (mirrored && !share_samples(members, ranks_)) return spread(family, Form::separate, places);
     if (const Inventory::Item* item = other_.holding(together)) {
       return as_slices(family, spread(family, Form::slices, places), item->parts == 1 ? &item->weight : nullptr);
@@ -123,8 +117,7 @@ class Judge {
       return as_slices(family, spread(family, Form::slices, places), &item->weight);
     }
     size_t alike = 0;
-    for (const Family& each : families_)
-      alike += each.members.front().weight.shape == first.shape ? each.contents().first.size() : 0;
+    for (const Family& each : families_) alike += each.members.front().weight.shape == first.shape ? each.contents : 0;
     return other_.count(first.shape) >= alike || !ranks_.missing.empty() ? spread(family, Form::separate, places)
                                                                          : Arrangement();
   }
@@ -216,10 +209,6 @@ class Judge {
   Inventory other_;
 };
 
-bool is_below(std::string_view name, std::string_view module) {
-  return name.starts_with(module) && (name.size() == module.size() || name[module.size()] == '.');
-}
-
 }  // namespace
 
 size_t Arrangement::place(const Member& member) const {
@@ -254,6 +243,7 @@ void Arrangements::tie(std::vector<Family>& families, const Guide* guide) {
     const auto to = std::ranges::find(families, earlier, &Family::name);
     if (from == families.end() || to == families.end()) continue;
     to->members.insert(to->members.end(), from->members.begin(), from->members.end());
+    to->find_contents();
     to->aliases.push_back(later);
     families.erase(from);
   }
@@ -269,10 +259,9 @@ void Arrangements::decide(const std::vector<Family>& families, const Ranks& rank
   if (guide != nullptr && ranks.world_size > 1) judge.emplace(families, ranks, *guide);
   std::map<std::string_view, const Family*> leaders;  // by their module
   for (const Family* family : open) {
-    const auto [members, places] = family->contents();
     Arrangement& result = known_[family->name];
-    if (is_master_copy(*family)) {
-      if (members.size() > 1) result = spread(*family, Form::separate, places);
+    if (family->is_optimizers_copy()) {
+      if (family->contents > 1) result = spread(*family, Form::separate, family->places);
     } else {
       result = judge ? judge->decide(*family) : by_itself(*family, families, ranks);
     }

@@ -8,6 +8,7 @@
 
 #include "align/gap.h"
 #include "align/ranks/tensors.h"
+#include "align/threads.h"
 
 namespace traindiff::ranks {
 namespace {
@@ -64,16 +65,24 @@ std::vector<Member> find_members(const std::vector<Holder>& holders) {
 
 }  // namespace
 
-std::pair<std::vector<const Member*>, std::vector<size_t>> Family::contents() const {
-  std::vector<const Member*> distinct;
-  std::vector<size_t> places;
-  for (const Member& member : members) {
-    const auto same =
-        std::ranges::find_if(distinct, [&](const Member* other) { return are_copies(other->weight, member.weight); });
-    places.push_back(static_cast<size_t>(same - distinct.begin()));
-    if (same == distinct.end()) distinct.push_back(&member);
+void Family::find_contents() {
+  Contents sets;
+  places.clear();
+  for (const Member& member : members) places.push_back(sets.place_of(member.weight));
+  contents = sets.size();
+}
+
+std::vector<const Member*> Family::distinct() const {
+  std::vector<const Member*> firsts;
+  for (size_t member = 0; member < members.size(); ++member) {
+    if (places[member] == firsts.size()) firsts.push_back(&members[member]);
   }
-  return {distinct, places};
+  return firsts;
+}
+
+bool Family::is_optimizers_copy() const {
+  const Parameter& parameter = *members.front().first().parameter;
+  return parameter.applied != nullptr && parameter.gradients.empty() && within_stage(name).starts_with("parameters.");
 }
 
 // A rank may build the whole model and run a part of it. Its other parameters are never used, and go stale.
@@ -81,7 +90,9 @@ std::vector<Holder> Naming::find_holders(const Ranks& ranks) {
   const auto stages = stages_of_models(ranks);
   std::vector<Holder> holders;
   std::vector<bool> used;
-  std::map<std::pair<std::string_view, uint64_t>, size_t> keepers;  // of each name and content, the first that is used
+  // Of each name and content, the first that is used; and for each holder, that of its own.
+  std::unordered_map<std::string_view, std::map<uint64_t, size_t>> keepers;
+  std::vector<const size_t*> keeper_of;
   for (const Rank& rank : ranks.all) {
     const auto called = called_modules(rank);
     const auto first = stages.lower_bound({&rank, ""});
@@ -95,20 +106,22 @@ std::vector<Holder> Naming::find_holders(const Ranks& ranks) {
           ranks.stages > 1 || parameter.gradient() != nullptr ? parameter.gradient() : parameter.applied_gradient();
       used.push_back(called.contains(owner_of(parameter.name)) ||
                      (gradient != nullptr && (ranks.stages == 1 || !is_zero(*gradient))));
-      size_t& keeper = keepers.try_emplace({parameter.name, parameter.weight().hash}, holders.size()).first->second;
+      size_t& keeper = keepers[parameter.name].try_emplace(parameter.weight().hash, holders.size()).first->second;
       if (!used[keeper] && used.back()) keeper = holders.size();
       holders.push_back(holder);
+      keeper_of.push_back(&keeper);
     }
   }
   std::vector<Holder> kept;
   for (size_t place = 0; place < holders.size(); ++place) {
     const Holder& holder = holders[place];
-    const size_t keeper = keepers.at({holder.parameter->name, holder.parameter->weight().hash});
+    const size_t keeper = *keeper_of[place];
     const bool elsewhere = used[keeper] || holders[keeper].stage != holder.stage;
-    bool& idle = idle_
-                     .try_emplace({holder.rank->number, std::string(holder.parameter->name)},
-                                  elsewhere && !holder.parameter->weight().shard)
-                     .first->second;
+    auto& known = idle_[holder.rank->number];
+    auto entry = known.find(holder.parameter->name);
+    if (entry == known.end())
+      entry = known.emplace(holder.parameter->name, elsewhere && !holder.parameter->weight().shard).first;
+    bool& idle = entry->second;
     idle = idle && !used[place];
     if (!idle) kept.push_back(holder);
   }
@@ -118,8 +131,7 @@ std::vector<Holder> Naming::find_holders(const Ranks& ranks) {
 
 std::vector<Family> Naming::find_families(const Ranks& ranks) {
   stages_.clear();
-  if (std::ranges::any_of(ranks.all, [](const Rank& rank) { return !rank.step.all(Kind::model).empty(); }))
-    idle_.clear();
+  if (ranks.builds_model()) idle_.clear();
   for (const Pass& pass : ranks.passes) {
     models_[pass.rank->number].insert(pass.model);
     if (ranks.stages > 1) stages_.emplace(pass.rank->number, pass.model);
@@ -143,20 +155,22 @@ std::vector<Family> Naming::find_families(const Ranks& ranks) {
     if (is_new) sorted.emplace_back(place->first, std::vector<Holder>());
     sorted[place->second].second.push_back(holder);
   }
-  std::vector<Family> families;
-  for (const auto& [family, list] : sorted) {
-    std::vector<std::string> aliases = list.front().parameter->names();
-    aliases.erase(aliases.begin());
-    for (std::string& alias : aliases) alias = name(list.front(), alias);
-    families.push_back({family, find_members(list), std::move(aliases)});
-  }
-  return families;
+  return made_in_parallel(sorted.size(), holders.size(), [&](size_t place) {
+    const std::vector<Holder>& list = sorted[place].second;
+    Family family{sorted[place].first, find_members(list), list.front().parameter->names()};
+    family.aliases.erase(family.aliases.begin());
+    for (std::string& alias : family.aliases) alias = name(list.front(), alias);
+    family.find_contents();
+    return family;
+  });
 }
 
 std::string Naming::name(int64_t rank, std::string_view model, int stage, std::string_view own) const {
-  const auto models = models_.find(rank);
-  const bool alone = models != models_.end() && models->second.size() == 1 && models->second.contains(model);
-  if (alone || stages_.contains({rank, std::string(model)})) own = bare(own, model);
+  if (!model.empty()) {
+    const auto models = models_.find(rank);
+    const bool alone = models != models_.end() && models->second.size() == 1 && models->second.contains(model);
+    if (alone || stages_.contains({rank, std::string(model)})) own = bare(own, model);
+  }
   return numbers_stages_ ? fmt::format("{}{}{}{}", kStage, stage, own.empty() ? "" : ".", own) : std::string(own);
 }
 

@@ -26,9 +26,15 @@ struct Family {
   std::string name;
   std::vector<Member> members;
   std::vector<std::string> aliases;
+  std::vector<size_t> places;  // for each member, that of its content
+  size_t contents = 0;         // how many different ones there are
 
-  // One member for each content, and for each member the place of its content among those.
-  std::pair<std::vector<const Member*>, std::vector<size_t>> contents() const;
+  // Sets those two.
+  void find_contents();
+  // One member for each content.
+  std::vector<const Member*> distinct() const;
+  // An optimizer's own copy of a range of parameters takes no part in the backward pass.
+  bool is_optimizers_copy() const;
 };
 
 // The job's names for what each rank names by itself.
@@ -49,7 +55,8 @@ class Naming {
   bool numbers_stages_ = false;
   std::map<int64_t, std::set<std::string, std::less<>>> models_;  // the prefixes that each rank has run
   std::set<std::pair<int64_t, std::string>> stages_;              // those that are a whole stage, with their rank
-  std::map<std::pair<int64_t, std::string>, bool> idle_;          // by rank and name: built there, but run elsewhere
+  std::map<int64_t, std::map<std::string, bool, std::less<>>>
+      idle_;  // by rank and name: built there, but run elsewhere
 };
 
 // The name without its stage's number.

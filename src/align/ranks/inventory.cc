@@ -10,9 +10,6 @@
 namespace traindiff::ranks {
 namespace {
 
-// Copies of one tensor differ by at most a cast to bfloat16; unrelated ones by about 1.4.
-constexpr double kSameWeights = 0.02;
-
 std::string pattern_of(std::string_view name) {
   std::string pattern(within_stage(name));
   std::erase_if(pattern, [](char letter) { return letter >= '0' && letter <= '9'; });
@@ -26,7 +23,7 @@ std::string pattern_of(std::string_view name) {
 
 Inventory::Inventory(const std::vector<Family>& families) {
   for (const Family& family : families) {
-    const std::vector<const Member*> members = family.contents().first;
+    const std::vector<const Member*> members = family.distinct();
     for (const Member* member : members)
       by_name_.emplace(pattern_of(family.name), &items_.emplace_back(Item{&family, member->weight}));
     if (members.size() == 1) continue;
@@ -46,7 +43,7 @@ std::vector<const Inventory::Item*> Inventory::copies_of(const Fingerprint& weig
     const Fingerprint& other = item->second->weight;
     if (other.pieces > 1 || other.shape != weight.shape) continue;
     const Gap gap = measure(other, weight);
-    if (gap.fit == Gap::Fit::grids && gap.error < kSameWeights) found.push_back(item->second);
+    if (gap.fit == Gap::Fit::grids && gap.error < kSameContent) found.push_back(item->second);
   }
   return found;
 }

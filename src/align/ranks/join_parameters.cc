@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <ranges>
 
 #include "align/ranks/slices.h"
 #include "align/ranks/tensors.h"
+#include "align/threads.h"
 #include "align/totals.h"
 #include "fingerprint/algebra.h"
 
@@ -124,6 +126,36 @@ std::string optimizer_label(const Rank& rank, const Event& group) {
   return fmt::format("{}:{}", rank.number, group.name);
 }
 
+// One parameter's, before any optimizer steps and after that.
+struct UpdateEvents {
+  std::vector<Event> before;
+  std::vector<Event> within;
+};
+
+UpdateEvents join_update(const Spread& spread, const Family& family, const Arrangement& arrangement, double loss_scale,
+                         bool lacks_ranks) {
+  UpdateEvents events;
+  SharedFingerprint used = join_untreated(spread, arrangement, lacks_ranks);
+  const bool is_copy = !used && family.is_optimizers_copy();
+  if (used) events.before.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "untreated", .tensor = used});
+  if (const Holder* updater = first_updater(spread)) {
+    const Parameter& own = *updater->parameter;
+    const SharedFingerprint applied = join_event(spread, arrangement, &Parameter::applied, lacks_ranks);
+    used = applied ? SharedFingerprint(scaled(*applied, loss_scale / own.applied_scale())) : SharedFingerprint();
+    events.within.push_back({.kind = Kind::applied_gradient,
+                             .name = spread.name,
+                             .slot = optimizer_label(*updater->rank, *own.group) + "/" + own.group->slot,
+                             .tensor = applied});
+    add_states(spread, Kind::state, &Parameter::state, events.within);
+    add_states(spread, Kind::updated_state, &Parameter::updated_state, events.within);
+  }
+  if (used && !is_copy)
+    events.before.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "after", .tensor = std::move(used)});
+  if (auto updated = join_event(spread, arrangement, &Parameter::update))
+    events.within.push_back({.kind = Kind::updated_weight, .name = spread.name, .tensor = std::move(updated)});
+  return events;
+}
+
 }  // namespace
 
 std::vector<const Family*> spread_parameters(const std::vector<Family>& families, const Arrangements& arrangements,
@@ -155,7 +187,7 @@ std::vector<const Family*> spread_parameters(const std::vector<Family>& families
 void ParameterJoiner::add_weights(const Ranks& ranks, const std::vector<const Family*>& families,
                                   const Arrangements& arrangements, std::vector<Event>& out) {
   if (!families.empty()) leaders_.clear();
-  for (size_t place = 0; place < families.size(); ++place) {
+  std::vector<Event> weights = made_in_parallel(families.size(), ranks.events, [&](size_t place) {
     const Spread& spread = ranks.parameters[place];
     const Arrangement& arrangement = arrangements.of(*families[place]);
     const Event& first = *spread.pieces.front().front().parameter->start;
@@ -164,7 +196,10 @@ void ParameterJoiner::add_weights(const Ranks& ranks, const std::vector<const Fa
     weight.attributes["@aliases"] = fmt::format("{}", fmt::join(families[place]->aliases, " "));
     if (arrangement.form == Form::slices) weight.attributes["@slices"] = static_cast<int64_t>(arrangement.count);
     if (!arrangement.order.empty()) weight.attributes["@order"] = arrangement.order;
-    out.push_back(std::move(weight));
+    return weight;
+  });
+  std::ranges::move(weights, std::back_inserter(out));
+  for (const Spread& spread : ranks.parameters) {
     if (const Holder* updater = first_updater(spread)) leaders_.insert(updater->rank->number);
   }
 }
@@ -181,39 +216,24 @@ void ParameterJoiner::add_update(const Ranks& ranks, const std::vector<const Fam
   }
   const double loss_scale =
       std::ranges::max(ranks.all | std::views::transform([](const Rank& rank) { return rank.step.loss_scale; }));
-  for (size_t place = 0; place < families.size(); ++place) {
-    const Spread& spread = ranks.parameters[place];
-    const Arrangement& arrangement = arrangements.of(*families[place]);
-    std::optional<Fingerprint> used = join_untreated(spread, arrangement, !ranks.missing.empty());
-    // An optimizer's own copy of the weights takes no part in the backward pass.
-    const bool is_copy = !used && within_stage(families[place]->name).starts_with("parameters.");
-    if (used) out.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "untreated", .tensor = used});
-    if (const Holder* updater = first_updater(spread)) {
-      const Parameter& own = *updater->parameter;
-      const std::optional<Fingerprint> applied =
-          join_event(spread, arrangement, &Parameter::applied, !ranks.missing.empty());
-      used = applied ? std::optional(scaled(*applied, loss_scale / own.applied_scale())) : std::nullopt;
-      update.push_back({.kind = Kind::applied_gradient,
-                        .name = spread.name,
-                        .slot = optimizer_label(*updater->rank, *own.group) + "/" + own.group->slot,
-                        .tensor = applied});
-      add_states(spread, Kind::state, &Parameter::state, update);
-      add_states(spread, Kind::updated_state, &Parameter::updated_state, update);
-    }
-    if (used && !is_copy)
-      out.push_back({.kind = Kind::gradient, .name = spread.name, .slot = "after", .tensor = std::move(used)});
-    if (auto updated = join_event(spread, arrangement, &Parameter::update)) {
-      update.push_back({.kind = Kind::updated_weight, .name = spread.name, .tensor = std::move(updated)});
-    }
+  std::vector<UpdateEvents> joined = made_in_parallel(families.size(), ranks.events, [&](size_t place) {
+    const Family& family = *families[place];
+    return join_update(ranks.parameters[place], family, arrangements.of(family), loss_scale, !ranks.missing.empty());
+  });
+  for (UpdateEvents& events : joined) {
+    std::ranges::move(events.before, std::back_inserter(out));
+    std::ranges::move(events.within, std::back_inserter(update));
   }
   add_clipping(ranks, out);
   std::ranges::move(update, std::back_inserter(out));
 }
 
 void ParameterJoiner::add_buffers(const Ranks& ranks, const Naming& naming, Kind kind, std::vector<Event>& out) {
+  if (std::ranges::all_of(ranks.all, [](const Rank& rank) { return rank.step.buffers.empty(); })) return;
   std::map<std::pair<const Rank*, std::string>, int> stages;
   for (const Pass& pass : ranks.passes) stages.try_emplace({pass.rank, pass.model}, pass.stage);
   std::vector<std::string> order;
+  std::map<std::string, RankList> users;
   std::map<std::string, std::vector<const Parameter*>> buffers;
   for (const Rank& rank : ranks.all) {
     for (const Parameter& buffer : rank.step.buffers) {
@@ -221,8 +241,9 @@ void ParameterJoiner::add_buffers(const Ranks& ranks, const Naming& naming, Kind
       const auto stage = stages.find({&rank, model});
       if (stage != stages.end() && stage->second < 0) continue;
       const std::string name = naming.name(rank.number, model, stage == stages.end() ? 0 : stage->second, buffer.name);
-      const RankList users = ranks.holding(owner_of(name));
-      if (!std::ranges::binary_search(users, rank.number)) continue;
+      const auto [known, is_new] = users.try_emplace(name);
+      if (is_new) known->second = ranks.holding(owner_of(name));
+      if (!std::ranges::binary_search(known->second, rank.number)) continue;
       if (buffers[name].empty()) order.push_back(name);
       buffers[name].push_back(&buffer);
     }

@@ -2,29 +2,33 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <ranges>
 #include <unordered_map>
 
 #include "align/ranks/tensors.h"
+#include "align/threads.h"
 #include "fingerprint/algebra.h"
 #include "fingerprint/keys.h"
 
 namespace traindiff::ranks {
 namespace {
 
+using Stage = std::vector<Peers>;
+using Timed = std::multimap<size_t, Event>;  // by the first rank's time
+
 Attributes listing(const std::string& operators) {
   return operators.empty() ? Attributes() : Attributes{{"@operators", operators}};
 }
 
-// `find` gives a pass's fingerprint of the tensor, or null. First the peers are joined, then the sequence's parts.
-template <typename Find>
-std::optional<Fingerprint> join_stage(const std::vector<Peers>& stage, Find find) {
+// `held` has each pass's fingerprint of the tensor, or null. First the peers are joined, then the sequence's parts.
+std::optional<Fingerprint> join_stage(const Stage& stage, const Tensors& held) {
   std::vector<Fingerprint> parts;
+  auto next = held.begin();
   for (const Peers& peers : stage) {
-    Tensors tensors;
-    for (const Pass* pass : peers) {
-      if (const Fingerprint* tensor = find(*pass)) tensors.push_back(tensor);
-    }
+    Tensors tensors(next, next + std::ssize(peers));
+    next += std::ssize(peers);
+    std::erase(tensors, nullptr);
     if (auto joined = join(tensors, Unequal::loose)) parts.push_back(std::move(*joined));
   }
   if (parts.size() == 1) return std::move(parts.front());
@@ -34,6 +38,13 @@ std::optional<Fingerprint> join_stage(const std::vector<Peers>& stage, Find find
   // Parts of a sequence are never terms of a sum.
   if (whole && whole->pieces > parts.front().pieces) whole->grid = {};
   return whole;
+}
+
+template <typename Find>
+Tensors held_in(const Stage& stage, Find find) {
+  Tensors held;
+  for (const Pass* pass : stage | std::views::join) held.push_back(find(*pass));
+  return held;
 }
 
 // Sums survive a split, and hashes do not. They may be rounded, as those of reals are.
@@ -52,8 +63,6 @@ void know_by_sums(Fingerprint& batch) {
   }
 }
 
-bool is_scalar(const Event* loss) { return element_count(loss->tensor->shape) == 1; }
-
 bool is_root(const Call& call) {
   return call.parent == nullptr && call.name == text(*call.attributes, "@model").value_or("");
 }
@@ -65,7 +74,80 @@ const Fingerprint* slot_named(const std::vector<Slot>& slots, std::string_view n
   return nullptr;
 }
 
-}  // namespace
+// A pass's generators: the states that it found and the joined step has not had, and its own records.
+struct Draws {
+  std::vector<const Event*> starts;
+  std::vector<const Event*> own;
+};
+
+// `states` are those of each generator, as the joined step last had them.
+Draws follow_draws(const Pass& pass, std::map<std::string_view, const Attributes*>& states) {
+  std::map<std::string_view, const Event*> before;
+  Draws draws;
+  for (const Event* event : pass.rank->step.all(Kind::random)) {
+    if (event->micro_batch == pass.micro_batch->number && event->slot != "start") {
+      draws.own.push_back(event);
+    } else if (draws.own.empty() && pass.rank->step.time_of(*event) < pass.micro_batch->begin) {
+      before[event->name] = event;
+    }
+  }
+  // The pass before this one may have been another rank's, with generators of its own.
+  for (const auto& [generator, event] : before) {
+    const Attributes* last = std::exchange(states[generator], &event->attributes);
+    if (last == nullptr || *last != event->attributes) draws.starts.push_back(event);
+  }
+  for (const Event* event : draws.own) states[event->name] = &event->attributes;
+  return draws;
+}
+
+// What a line takes over from those before it.
+struct Handover {
+  uint32_t calls = 0;        // no earlier line's call has a higher number
+  std::vector<Draws> draws;  // for each stage
+};
+
+class PassJoiner {
+ public:
+  PassJoiner(const Ranks& ranks, const Naming& naming, const Arrangements& arrangements, bool by_sums, uint32_t line)
+      : ranks_(ranks), naming_(naming), arrangements_(arrangements), by_sums_(by_sums), line_(line) {}
+
+  std::vector<Event> join_line(const Handover& handover) &&;
+
+ private:
+  std::string name_of(const Pass& pass, const Attributes& attributes, std::string_view own) const;
+  std::vector<std::string> names_of_calls(const Pass& pass) const;
+  void add_data(const Stage& stage, Kind kind);
+  void add_losses(const Stage& stage);
+  void add_calls(const Stage& stage, Timed& forward, Timed& backward);
+  uint32_t open_root(const Line& line);
+  void emit(Event event);
+
+  const Ranks& ranks_;
+  const Naming& naming_;
+  const Arrangements& arrangements_;
+  bool by_sums_;
+  uint32_t line_;
+
+  std::vector<Event> out_;
+  uint32_t calls_ = 0;
+  uint32_t root_ = 0;  // the call that stands for a whole pipeline; 0 if there is none
+  std::string root_operators_;
+};
+
+// For each of the lead's calls, the pass's with that name and as many of that name before it; null if it has none.
+std::vector<const Call*> matching_calls(const Pass& pass, const std::vector<std::string>& names,
+                                        const std::vector<std::string>& lead_names) {
+  if (names == lead_names) return pass.micro_batch->calls;
+  std::unordered_map<std::string_view, std::vector<const Call*>> left;  // each name's, the last first
+  for (size_t i = names.size(); i-- > 0;) left[names[i]].push_back(pass.micro_batch->calls[i]);
+  std::vector<const Call*> calls;
+  for (const std::string& name : lead_names) {
+    std::vector<const Call*>& named = left[name];
+    calls.push_back(named.empty() ? nullptr : named.back());
+    if (!named.empty()) named.pop_back();
+  }
+  return calls;
+}
 
 void PassJoiner::emit(Event event) {
   event.micro_batch = line_;
@@ -77,23 +159,31 @@ std::string PassJoiner::name_of(const Pass& pass, const Attributes& attributes, 
   return arrangements_.with_place(naming_.name(rank, text(attributes, "@model").value_or(""), pass.stage, own), rank);
 }
 
-void PassJoiner::add_data(const Stage& stage, Kind kind, size_t first) {
+std::vector<std::string> PassJoiner::names_of_calls(const Pass& pass) const {
+  std::vector<std::string> names;
+  names.reserve(pass.micro_batch->calls.size());
+  for (const Call* call : pass.micro_batch->calls) names.push_back(name_of(pass, *call->attributes, call->name));
+  return names;
+}
+
+void PassJoiner::add_data(const Stage& stage, Kind kind) {
   const Pass& lead = *stage.front().front();
   const std::vector<const Event*>& data = lead.micro_batch->data;
   for (size_t place = 0; place < data.size(); ++place) {
     const Event& own = *data[place];
     if (own.kind != kind || (lead.stage > 0 && own.attributes.contains("@received"))) continue;
-    std::optional<Fingerprint> tensor = join_stage(stage, [&](const Pass& pass) -> const Fingerprint* {
+    const Tensors held = held_in(stage, [&](const Pass& pass) -> const Fingerprint* {
       const std::vector<const Event*>& others = pass.micro_batch->data;
       return place < others.size() && others[place]->slot == own.slot ? &*others[place]->tensor : nullptr;
     });
+    std::optional<Fingerprint> tensor = join_stage(stage, held);
     // Peers with other targets have each made their own from the whole, as a vocabulary's slices do.
     if (!tensor || tensor->shard || tensor->pieces > stage.size()) continue;
     if (by_sums_) know_by_sums(*tensor);
     const auto repeats = [&](const Event& other) {
       return other.kind == kind && other.slot == own.slot && other.tensor->hash == tensor->hash;
     };
-    if (lead.stage > 0 && std::ranges::any_of(out_ | std::views::drop(first), repeats)) continue;
+    if (lead.stage > 0 && std::ranges::any_of(out_, repeats)) continue;
     const std::string name = kind == Kind::target ? own.name
                              : ranks_.stages > 1  ? ""
                                                   : name_of(lead, own.attributes, own.name);
@@ -108,71 +198,50 @@ void PassJoiner::add_losses(const Stage& stage) {
     // An earlier stage starts its backward pass from its output.
     if (!is_scalar(losses[place]) && (lead.has_downstream || !ranks_.missing.empty())) continue;
     Event loss = *losses[place];
+    Fingerprint sum = *loss.tensor;
     for (const Peers& peers : stage) {
       Tensors tensors;
       for (const Pass* pass : peers) {
         if (place < pass->micro_batch->losses.size()) tensors.push_back(&*pass->micro_batch->losses[place]->tensor);
       }
       const std::optional<Fingerprint> part = join(tensors, Unequal::terms);
-      if (!part || part->shard != loss.tensor->shard || !same_parts(*part, *loss.tensor)) continue;
+      if (!part || part->shard != sum.shard || !same_parts(*part, sum)) continue;
       if (&peers == &stage.front()) {
-        loss.tensor = part;
+        sum = *part;
       } else {
-        add_term(*loss.tensor, *part);
+        add_term(sum, *part);
       }
     }
+    loss.tensor = std::move(sum);
     emit(std::move(loss));
   }
 }
 
-void PassJoiner::add_draws(const Pass& pass, Timed& forward) {
-  std::map<std::string, const Event*> before;
-  std::vector<const Event*> own;
-  for (const Event* event : pass.rank->step.all(Kind::random)) {
-    if (event->micro_batch == pass.micro_batch->number && event->slot != "start") {
-      own.push_back(event);
-    } else if (own.empty() && pass.rank->step.time_of(*event) < pass.micro_batch->begin) {
-      before[event->name] = event;
-    }
-  }
-  // The pass before this one may have been another rank's, with generators of its own.
-  for (const auto& [generator, event] : before) {
-    if (std::exchange(states_[generator], event->attributes) == event->attributes) continue;
-    emit({.kind = Kind::random, .name = generator, .slot = "start", .attributes = event->attributes});
-  }
-  for (const Event* event : own) {
-    states_[event->name] = event->attributes;
-    forward.emplace(pass.rank->step.time_of(*event), *event);
-  }
-}
-
 void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) {
-  // Each pass's calls, by their joined name and how many of that name came before.
-  std::unordered_map<const Pass*, std::map<std::pair<std::string, int>, const Call*>> calls;
-  for (const Pass* pass : stage | std::views::join) {
-    std::unordered_map<std::string, int> seen;
-    for (const Call* call : pass->micro_batch->calls) {
-      const std::string name = name_of(*pass, *call->attributes, call->name);
-      calls[pass].emplace(std::pair(name, seen[name]++), call);
-    }
-  }
   const Pass& lead = *stage.front().front();
+  const std::vector<std::string> names = names_of_calls(lead);
+  std::vector<std::vector<const Call*>> calls;  // of each pass
+  for (const Pass* pass : stage | std::views::join)
+    calls.push_back(pass == &lead ? lead.micro_batch->calls : matching_calls(*pass, names_of_calls(*pass), names));
+  std::map<Tensors, SharedFingerprint> joined;  // an output is also an input, and is joined once
   const bool alone = stage.size() == 1 && stage.front().size() == 1;
   const bool is_last =
       !lead.has_downstream && (ranks_.missing.empty() || std::ranges::any_of(lead.micro_batch->losses, is_scalar));
-  for (const auto& [label, call] : calls[&lead]) {
+  for (size_t place = 0; place < names.size(); ++place) {
+    const Call* call = calls.front()[place];
     const auto add = [&](Timed& events, Kind kind, std::vector<Slot> Call::* slots, uint32_t id,
                          const std::string& name) {
       for (const Slot& slot : call->*slots) {
-        auto tensor = join_stage(stage, [&](const Pass& pass) {
-          const auto other = calls[&pass].find(label);
-          return other == calls[&pass].end() ? nullptr : slot_named(other->second->*slots, slot.name);
-        });
-        if (tensor)
-          events.emplace(
-              slot.time,
-              Event{
-                  .kind = kind, .name = name, .slot = std::string(slot.name), .call = id, .tensor = std::move(tensor)});
+        Tensors held;
+        held.reserve(calls.size());
+        for (const std::vector<const Call*>& own : calls)
+          held.push_back(own[place] == nullptr ? nullptr : slot_named(own[place]->*slots, slot.name));
+        const auto [known, is_new] = joined.try_emplace(std::move(held));
+        if (is_new) known->second = join_stage(stage, known->first);
+        if (!known->second) continue;
+        events.emplace(
+            slot.time,
+            Event{.kind = kind, .name = name, .slot = std::string(slot.name), .call = id, .tensor = known->second});
       }
     };
     int64_t depth = 0;
@@ -183,7 +252,7 @@ void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) 
       add(backward, Kind::output_gradient, &Call::output_gradients, root_, "");
     if (root_ == 0 || under_root || call != top) {
       const uint32_t id = ++calls_;
-      const std::string& name = label.first;
+      const std::string& name = names[place];
       Event begin{.kind = Kind::call, .name = name, .call = id, .attributes = *call->attributes};
       begin.attributes["@depth"] = depth + (under_root ? 1 : 0);
       forward.emplace(call->begin, std::move(begin));
@@ -205,8 +274,8 @@ void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) 
   const std::vector<Slot>& watches = lead.micro_batch->watches;
   for (auto watch = watches.begin(); watch != watches.end(); ++watch) {
     const ptrdiff_t earlier = std::ranges::count(watches.begin(), watch, watch->name, &Slot::name);
-    auto tensor = join_stage(
-        stage, [&](const Pass& pass) { return slot_named(pass.micro_batch->watches, watch->name, earlier); });
+    const auto find = [&](const Pass& pass) { return slot_named(pass.micro_batch->watches, watch->name, earlier); };
+    auto tensor = join_stage(stage, held_in(stage, find));
     if (tensor)
       forward.emplace(watch->time,
                       Event{.kind = Kind::watch, .name = std::string(watch->name), .tensor = std::move(tensor)});
@@ -224,30 +293,55 @@ uint32_t PassJoiner::open_root(const Line& line) {
                                [](const Call* call) { return call->opaque && is_root(*call); });
   };
   if (std::ranges::any_of(line.stages, hides)) root.attributes["@opaque"] = true;
-  root_operators_.clear();
   emit(std::move(root));
   return calls_;
 }
 
-void PassJoiner::add(uint32_t line) {
-  line_ = line;
-  const std::vector<Stage>& stages = ranks_.lines[line].stages;
-  const size_t first = out_.size();
-  for (const Stage& stage : stages) add_data(stage, Kind::batch, first);
-  root_ = open_root(ranks_.lines[line]);
+std::vector<Event> PassJoiner::join_line(const Handover& handover) && {
+  calls_ = handover.calls;
+  const std::vector<Stage>& stages = ranks_.lines[line_].stages;
+  for (const Stage& stage : stages) add_data(stage, Kind::batch);
+  root_ = open_root(ranks_.lines[line_]);
   std::vector<Timed> backward(stages.size());
   for (size_t stage = 0; stage < stages.size(); ++stage) {
     Timed forward;
-    add_draws(*stages[stage].front().front(), forward);
+    for (const Event* start : handover.draws[stage].starts)
+      emit({.kind = Kind::random, .name = start->name, .slot = "start", .attributes = start->attributes});
+    for (const Event* draw : handover.draws[stage].own)
+      forward.emplace(stages[stage].front().front()->rank->step.time_of(*draw), *draw);
     add_calls(stages[stage], forward, backward[stage]);
     for (Event& event : forward | std::views::values) emit(std::move(event));
   }
   if (root_ != 0) emit({.kind = Kind::finish, .call = root_, .attributes = listing(root_operators_)});
-  for (const Stage& stage : stages) add_data(stage, Kind::target, first);
+  for (const Stage& stage : stages) add_data(stage, Kind::target);
   for (const Stage& stage : std::views::reverse(stages)) add_losses(stage);
   for (Timed& events : std::views::reverse(backward)) {
     for (Event& event : events | std::views::values) emit(std::move(event));
   }
+  return std::move(out_);
+}
+
+}  // namespace
+
+std::vector<std::vector<Event>> join_passes(const Ranks& ranks, const Naming& naming, const Arrangements& arrangements,
+                                            bool by_sums) {
+  std::vector<Handover> handovers(ranks.lines.size());
+  std::map<std::string_view, const Attributes*> states;
+  uint32_t calls = 0;
+  for (const bool after_update : {false, true}) {
+    for (size_t line = 0; line < ranks.lines.size(); ++line) {
+      if (ranks.lines[line].first().micro_batch->after_update != after_update) continue;
+      handovers[line].calls = calls++;  // one for the root
+      for (const Stage& stage : ranks.lines[line].stages) {
+        const Pass& lead = *stage.front().front();
+        handovers[line].draws.push_back(follow_draws(lead, states));
+        calls += static_cast<uint32_t>(lead.micro_batch->calls.size());
+      }
+    }
+  }
+  return made_in_parallel(ranks.lines.size(), ranks.events, [&](size_t line) {
+    return PassJoiner(ranks, naming, arrangements, by_sums, static_cast<uint32_t>(line)).join_line(handovers[line]);
+  });
 }
 
 }  // namespace traindiff::ranks

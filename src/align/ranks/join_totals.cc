@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -27,11 +26,9 @@ std::optional<std::string> joined_hash(const Ranks& ranks, std::string_view name
   std::set<uint64_t> distinct;
   for (const Rank& rank : ranks.all) {
     for (const Event* total : parts_of(rank, name)) {
-      const std::optional<std::string> digits = text(total->attributes, "@hash");
-      uint64_t hash = 0;
-      if (!digits || std::from_chars(digits->data(), digits->data() + digits->size(), hash, 16).ec != std::errc())
-        return std::nullopt;
-      distinct.insert(hash);
+      const std::optional<uint64_t> hash = hash_of_total(*total);
+      if (!hash) return std::nullopt;
+      distinct.insert(*hash);
     }
   }
   uint64_t sum = 0;

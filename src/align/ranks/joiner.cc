@@ -1,6 +1,7 @@
 #include "align/ranks/joiner.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "align/ranks/join_parameters.h"
 #include "align/ranks/join_passes.h"
@@ -9,9 +10,13 @@
 #include "align/ranks/sample_axis.h"
 #include "align/ranks/shared_samples.h"
 #include "align/ranks/stages.h"
+#include "align/threads.h"
 
 namespace traindiff::ranks {
 namespace {
+
+// For each parameter: room for those of Adam, so that a large step's events need not move.
+constexpr size_t kEventsOfUpdate = 16;
 
 // What one run shows by itself.
 struct Draft {
@@ -38,14 +43,9 @@ struct Joiner::Layout {
     choose_sample_axes(steps);
     // Ranks that were recorded with other --steps have detail only where all have.
     const bool detailed = std::ranges::all_of(steps, [](const RankStep& rank) { return rank.step.detailed; });
-    auto ranks = std::make_unique<Ranks>();
-    ranks->world_size = world_size;
-    ranks->missing = missing;
-    for (RankStep& rank : steps) {
-      rank.step.detailed = detailed;
-      if (!ranks->all.emplace_back(rank.rank, std::move(rank.step)).step.all(Kind::model).empty())
-        arrangements.forget();
-    }
+    for (RankStep& rank : steps) rank.step.detailed = detailed;
+    auto ranks = std::make_unique<Ranks>(world_size, missing, std::move(steps));
+    if (ranks->builds_model()) arrangements.forget();
     stages.link(*ranks);
     ranks->lines = find_lines(*ranks);
     std::vector<Family> families = naming.find_families(*ranks);
@@ -64,10 +64,15 @@ struct Joiner::Layout {
     const std::vector<const Family*> families = spread_parameters(draft.families, arrangements, ranks);
     parameters.add_weights(ranks, families, arrangements, out);
     if (step.detailed) parameters.add_buffers(ranks, naming, Kind::buffer, out);
-    PassJoiner passes(ranks, naming, arrangements, by_sums, out);
+    std::vector<std::vector<Event>> passes = join_passes(ranks, naming, arrangements, by_sums);
+    size_t events = out.size() + (kEventsOfUpdate * families.size());
+    for (const std::vector<Event>& line : passes) events += line.size();
+    out.reserve(events);
     const auto add_passes = [&](bool after_update) {
-      for (uint32_t line = 0; line < ranks.lines.size(); ++line) {
-        if (ranks.lines[line].first().micro_batch->after_update == after_update) passes.add(line);
+      for (size_t line = 0; line < passes.size(); ++line) {
+        if (ranks.lines[line].first().micro_batch->after_update != after_update) continue;
+        std::vector<Event> own = std::move(passes[line]);
+        std::ranges::move(own, std::back_inserter(out));
       }
     };
     add_passes(false);
@@ -98,8 +103,12 @@ std::pair<Joined, Joined> join(Joiner& a, std::vector<RankStep> steps_a, Joiner&
   Joiner::Layout& y = *b.layout_;
   if (x.world_size == 1 && y.world_size == 1)
     return {Joined{std::move(steps_a.front().step)}, Joined{std::move(steps_b.front().step)}};
-  Draft draft_a = x.draft(std::move(steps_a));
-  Draft draft_b = y.draft(std::move(steps_b));
+  Draft draft_a;
+  Draft draft_b;
+  in_parallel(2, steps_a.size() * steps_a.front().step.events.size(), [&](size_t run) {
+    if (run == 0) draft_a = x.draft(std::move(steps_a));
+    if (run == 1) draft_b = y.draft(std::move(steps_b));
+  });
   // Each run is arranged when both first have its weights to show.
   if (draft_a.families.empty() || draft_b.families.empty()) draft_a.families = draft_b.families = {};
   const Guide for_a{draft_b.families, map, false};
@@ -115,7 +124,11 @@ std::pair<Joined, Joined> join(Joiner& a, std::vector<RankStep> steps_a, Joiner&
   keep_repeats(draft_b.ranks->lines, batches_a);
   const bool split_a = join_sequences(draft_a.ranks->lines, batches_b);
   const bool split_b = join_sequences(draft_b.ranks->lines, batches_a);
-  std::pair joined(x.finish(draft_a, split_a || split_b), y.finish(draft_b, split_a || split_b));
+  std::pair<Joined, Joined> joined;
+  in_parallel(2, draft_a.ranks->events, [&](size_t run) {
+    if (run == 0) joined.first = x.finish(draft_a, split_a || split_b);
+    if (run == 1) joined.second = y.finish(draft_b, split_a || split_b);
+  });
   if (!y.missing.empty()) keep_shared_samples(joined.first.step, x.missing.empty(), joined.second.step);
   if (!x.missing.empty()) keep_shared_samples(joined.second.step, y.missing.empty(), joined.first.step);
   return joined;

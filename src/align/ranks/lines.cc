@@ -38,10 +38,6 @@ bool trains(const Line& line) {
   return line.first().micro_batch->trains && main_batch(*line.first().micro_batch) != nullptr;
 }
 
-int64_t sample_size(const Fingerprint& batch) {
-  return batch.samples.empty() ? 0 : element_count(batch.shape) / std::ssize(batch.samples);
-}
-
 int64_t elements(const Batches& batches) {
   int64_t total = 0;
   for (const Fingerprint* batch : batches) total += element_count(batch->shape);

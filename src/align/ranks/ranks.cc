@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <set>
+
+#include "align/threads.h"
 
 namespace traindiff::ranks {
 namespace {
@@ -18,6 +21,27 @@ RankList sorted_ranks(const Items& items, Number number) {
 
 }  // namespace
 
+Ranks::Ranks(int64_t world_size, RankList missing, std::vector<RankStep> steps)
+    : world_size(world_size), missing(std::move(missing)) {
+  for (const RankStep& rank : steps) events += rank.step.events.size();
+  std::vector<std::optional<IndexedStep>> indexed(steps.size());
+  in_parallel(steps.size(), events, [&](size_t i) { indexed[i].emplace(std::move(steps[i].step)); });
+  for (size_t i = 0; i < steps.size(); ++i) all.push_back({steps[i].rank, std::move(*indexed[i])});
+}
+
+// To free the events takes half as long as to read them. Neighbours' are in one thread's heap, which has one lock.
+Ranks::~Ranks() {
+  constexpr size_t kRow = 8;
+  in_parallel((all.size() + kRow - 1) / kRow, events, [&](size_t row) {
+    for (size_t i = row * kRow; i < std::min((row + 1) * kRow, all.size()); ++i)
+      const IndexedStep freed(std::move(all[i].step));
+  });
+}
+
+bool Ranks::builds_model() const {
+  return std::ranges::any_of(all, [](const Rank& rank) { return rank.step.builds_model(); });
+}
+
 const Spread* Ranks::find(std::string_view parameter) const {
   const auto place = places.find(parameter);
   return place == places.end() ? nullptr : &parameters[place->second];
@@ -27,7 +51,7 @@ RankList Ranks::holding(std::string_view name) const {
   for (; !name.empty(); name = owner_of(name)) {
     RankList ranks;
     for (auto place = places.lower_bound(name); place != places.end() && place->first.starts_with(name); ++place) {
-      if (place->first.size() > name.size() && place->first[name.size()] != '.') continue;
+      if (!is_below(place->first, name)) continue;
       for (const auto& piece : parameters[place->second].pieces) unite(ranks, ranks_of(piece));
     }
     if (!ranks.empty()) return ranks;
@@ -68,6 +92,12 @@ void unite(RankList& ranks, const RankList& more) {
   std::ranges::set_union(ranks, more, std::back_inserter(both));
   ranks = std::move(both);
 }
+
+int64_t sample_size(const Fingerprint& batch) {
+  return batch.samples.empty() ? 0 : element_count(batch.shape) / std::ssize(batch.samples);
+}
+
+bool is_scalar(const Event* loss) { return element_count(loss->tensor->shape) == 1; }
 
 const Fingerprint* main_batch(const MicroBatch& micro_batch) {
   const Fingerprint* largest = nullptr;

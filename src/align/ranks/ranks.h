@@ -10,14 +10,13 @@
 #include <vector>
 
 #include "align/indexed_step.h"
+#include "align/job.h"
 
 namespace traindiff::ranks {
 
 using RankList = std::vector<int64_t>;  // ascending
 
 struct Rank {
-  Rank(int64_t number, Step step) : number(number), step(std::move(step)) {}
-
   int64_t number;
   IndexedStep step;
 };
@@ -58,15 +57,22 @@ struct Spread {
 };
 
 struct Ranks {
-  int64_t world_size = 1;
+  Ranks(int64_t world_size, RankList missing, std::vector<RankStep> steps);
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
+  ~Ranks();
+
+  int64_t world_size;
   RankList missing;
   std::deque<Rank> all;
+  size_t events = 0;  // of all ranks
   std::deque<Pass> passes;
   int stages = 1;
   std::vector<Line> lines;  // by the number of the joined step's micro-batch
   std::vector<Spread> parameters;
   std::map<std::string, size_t, std::less<>> places;  // in `parameters`, by name
 
+  bool builds_model() const;  // any rank does
   const Spread* find(std::string_view parameter) const;
 
   // Those that hold this parameter or any below this module; all, if there is none.
@@ -80,6 +86,11 @@ struct Ranks {
 RankList ranks_of(const Peers& peers);
 RankList ranks_of(const std::vector<Holder>& holders);
 void unite(RankList& ranks, const RankList& more);
+
+// Elements of each sample; 0 if the batch has no summaries of them.
+int64_t sample_size(const Fingerprint& batch);
+
+bool is_scalar(const Event* loss);
 
 // The tensor that tells a micro-batch's samples apart best; null if it has no batch.
 const Fingerprint* main_batch(const MicroBatch& micro_batch);

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "align/ranks/ranks.h"
 #include "fingerprint/algebra.h"
 #include "fingerprint/keys.h"
 #include "fingerprint/layout.h"
@@ -26,8 +27,7 @@ std::map<uint32_t, const Fingerprint*> first_batches(const Step& step) {
 }
 
 int64_t elements_per_sample(const std::map<uint32_t, const Fingerprint*>& batches) {
-  return batches.empty() ? 0
-                         : element_count(batches.begin()->second->shape) / std::ssize(batches.begin()->second->samples);
+  return batches.empty() ? 0 : sample_size(*batches.begin()->second);
 }
 
 // Says whether the tensor has those samples. Its norm is then only what the grid tells.
@@ -89,7 +89,11 @@ void keep_shared_samples(Step& step, bool is_whole, const Step& partial) {
       const Selection& selection = selections[event.micro_batch];
       if (selection.places.empty()) continue;
       const bool partly = event.tensor && event.kind != Kind::loss && std::ssize(selection.places) < selection.of;
-      if (partly && !select_shared(*event.tensor, selection)) continue;
+      if (partly) {
+        Fingerprint selected = *event.tensor;
+        if (!select_shared(selected, selection)) continue;
+        event.tensor = std::move(selected);
+      }
     }
     kept.push_back(std::move(event));
   }

@@ -13,10 +13,24 @@ namespace {
 
 // These survive a transpose or a reshape on the way.
 using Signature = std::tuple<uint64_t, double, double>;
-using Exits = std::map<Signature, std::vector<Pass*>>;
+
+// Sums of squares, taken in another order.
+constexpr double kSameSquares = 1e-5;
+
+// In 16 bits, many of a large job's outputs have the same extremes. So equal bits come first.
+struct Exits {
+  std::map<std::pair<uint64_t, Signature>, std::vector<Pass*>> by_hash;
+  std::map<Signature, std::vector<Pass*>> by_signature;
+};
 
 Signature signature(const Fingerprint& tensor) {
   return {tensor.statistics.count, tensor.statistics.min, tensor.statistics.max};
+}
+
+bool is_passed_through(const Fingerprint& entry, const Fingerprint& exit) {
+  const double squares = exit.statistics.sum_squares;
+  return signature(entry) == signature(exit) &&
+         !(std::abs(entry.statistics.sum_squares - squares) > kSameSquares * squares);
 }
 
 bool is_telling(const Fingerprint& tensor) { return is_floating(tensor.dtype) && !is_constant(tensor); }
@@ -79,8 +93,11 @@ void attach(Pass& pass, Pass& earlier) {
 const std::vector<Pass*>* givers(const Pass& pass, const Exits& known) {
   const std::vector<Pass*>* best = nullptr;
   for (const Fingerprint* entry : entries(pass)) {
-    const auto found = is_telling(*entry) ? known.find(signature(*entry)) : known.end();
-    if (found != known.end() && (best == nullptr || found->second.size() < best->size())) best = &found->second;
+    const auto alike = is_telling(*entry) ? known.by_signature.find(signature(*entry)) : known.by_signature.end();
+    if (alike == known.by_signature.end()) continue;
+    const auto equal = known.by_hash.find({entry->hash, alike->first});
+    const std::vector<Pass*>& found = equal != known.by_hash.end() ? equal->second : alike->second;
+    if (best == nullptr || found.size() < best->size()) best = &found;
   }
   return best;
 }
@@ -90,8 +107,10 @@ void link_by_values(Ranks& ranks) {
   for (Pass& pass : ranks.passes) {
     const Tensors taken = entries(pass);
     for (const Fingerprint* exit : exits(pass)) {
-      const auto is_exit = [&](const Fingerprint* entry) { return signature(*entry) == signature(*exit); };
-      if (is_telling(*exit) && std::ranges::none_of(taken, is_exit)) known[signature(*exit)].push_back(&pass);
+      const auto is_exit = [&](const Fingerprint* entry) { return is_passed_through(*entry, *exit); };
+      if (!is_telling(*exit) || std::ranges::any_of(taken, is_exit)) continue;
+      known.by_hash[{exit->hash, signature(*exit)}].push_back(&pass);
+      known.by_signature[signature(*exit)].push_back(&pass);
     }
   }
   // A teacher's output goes to the student on the same rank, and its replicas on other ranks make no pipeline.
@@ -112,7 +131,6 @@ void link_by_values(Ranks& ranks) {
 }
 
 bool hands_on(const Pass& pass) {
-  const auto is_scalar = [](const Event* loss) { return element_count(loss->tensor->shape) == 1; };
   return !pass.has_downstream && pass.micro_batch->trains &&
          std::ranges::none_of(pass.micro_batch->losses, is_scalar) && pass.micro_batch->reached_by_backward();
 }
@@ -159,8 +177,7 @@ void Stages::link_in_order(Ranks& ranks) const {
 void Stages::link(Ranks& ranks) {
   list_passes(ranks);
   if (ranks.world_size == 1) return;
-  if (std::ranges::any_of(ranks.all, [](const Rank& rank) { return !rank.step.all(Kind::model).empty(); }))
-    upstream_.clear();
+  if (ranks.builds_model()) upstream_.clear();
   const bool detailed = ranks.all.front().step.step().detailed;
   if (detailed) link_by_values(ranks);
   link_in_order(ranks);
@@ -168,11 +185,11 @@ void Stages::link(Ranks& ranks) {
 
   const bool staged = std::ranges::any_of(ranks.passes, &Pass::has_downstream);
   const bool has_sources = !std::ranges::all_of(ranks.passes, &Pass::received);
+  // Without a pipeline, an input that takes a gradient is still a batch.
+  const bool others_hand_on = has_sources && (!detailed || std::ranges::any_of(ranks.passes, hands_on));
   for (Pass& pass : ranks.passes) {
     const Pass* first = &pass;
     for (; first->upstream != nullptr; first = first->upstream) ++pass.stage;
-    // Without a pipeline, an input that takes a gradient is still a batch.
-    const bool others_hand_on = has_sources && (!detailed || std::ranges::any_of(ranks.passes, hands_on));
     if (first->received && (staged || !ranks.missing.empty() || others_hand_on)) pass.stage = -1;
     ranks.stages = std::max(ranks.stages, pass.stage + 1);
     if (pass.upstream != nullptr)

@@ -26,29 +26,44 @@ Environment environment_at(const Run& run, std::optional<int64_t> step) {
   return step ? run.environment().at(run.first_step() + *step) : run.environment().at();
 }
 
+// Gives the places in `suspects` of these two's, known or new.
+std::vector<size_t> add_suspects(const Environment& x, const Environment& y, bool is_port, const Site* site,
+                                 std::vector<Suspect>& suspects) {
+  std::vector<size_t> places;
+  for (Difference& difference : differences(x, y)) {
+    // Between two frameworks these all differ, and say nothing.
+    const bool is_software = difference.of <= Difference::Of::import || difference.of == Difference::Of::variable;
+    if (!bears_on_numbers(difference) || (is_port && is_software)) continue;
+    const auto known =
+        std::ranges::find_if(suspects, [&](const Suspect& each) { return each.difference.is_same(difference); });
+    places.push_back(static_cast<size_t>(known - suspects.begin()));
+    if (known != suspects.end()) continue;
+    const Blame blame = site != nullptr && !is_port ? blame_for(difference, *site, x, y) : Blame::none;
+    suspects.push_back({std::move(difference), {}, blame});
+  }
+  return places;
+}
+
 // Each rank is held against the same rank of the other job, or else against its first. With no step, at their ends.
 std::vector<Suspect> find_suspects(const Job& a, const Job& b, std::optional<int64_t> step, const Site* site) {
   const auto framework = [](const Job& job) { return text(job.runs().front().header().attributes, "framework"); };
   const bool is_port = framework(a) != framework(b);
   std::vector<Suspect> suspects;
+  const auto run_of = [](const Job& job, size_t i) -> const Run& { return job.runs()[i < job.runs().size() ? i : 0]; };
+  const auto is_as_before = [&](const Job& job, size_t i) {
+    const auto& own = run_of(job, i).environment().changes();
+    const auto& before = run_of(job, i - 1).environment().changes();
+    return &own == &before || own == before;
+  };
+  std::vector<size_t> places;  // of this rank's suspects; most ranks have those of the rank before
   for (size_t i = 0; i < std::max(a.runs().size(), b.runs().size()); ++i) {
-    const Run& run_a = a.runs()[i < a.runs().size() ? i : 0];
-    const Run& run_b = b.runs()[i < b.runs().size() ? i : 0];
+    const Run& run_a = run_of(a, i);
+    const Run& run_b = run_of(b, i);
     if (run_a.environment().empty() || run_b.environment().empty()) continue;
-    const Environment x = environment_at(run_a, step);
-    const Environment y = environment_at(run_b, step);
-    for (Difference& difference : differences(x, y)) {
-      // Between two frameworks these all differ, and say nothing.
-      const bool is_software = difference.of <= Difference::Of::import || difference.of == Difference::Of::variable;
-      if (!bears_on_numbers(difference) || (is_port && is_software)) continue;
-      auto known =
-          std::ranges::find_if(suspects, [&](const Suspect& each) { return each.difference.is_same(difference); });
-      if (known == suspects.end()) {
-        const Blame blame = site != nullptr && !is_port ? blame_for(difference, *site, x, y) : Blame::none;
-        known = suspects.insert(known, {std::move(difference), {}, blame});
-      }
-      ranks::unite(known->ranks, {(i < b.runs().size() ? run_b : run_a).header().rank});
-    }
+    if (i == 0 || !is_as_before(a, i) || !is_as_before(b, i))
+      places = add_suspects(environment_at(run_a, step), environment_at(run_b, step), is_port, site, suspects);
+    for (const size_t place : places)
+      ranks::unite(suspects[place].ranks, {(i < b.runs().size() ? run_b : run_a).header().rank});
   }
   std::ranges::stable_sort(suspects, std::greater(), &Suspect::blame);
   return suspects;

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "diagnose/health/thinned.h"
 #include "diagnose/report.h"
+#include "diagnose/thinned.h"
 #include "trace/step_summary.h"
 
 namespace traindiff::health {

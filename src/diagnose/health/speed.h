@@ -7,9 +7,9 @@
 #include <string>
 
 #include "align/indexed_step.h"
-#include "diagnose/health/thinned.h"
 #include "diagnose/health/work.h"
 #include "diagnose/report.h"
+#include "diagnose/thinned.h"
 
 namespace traindiff::health {
 

@@ -55,8 +55,8 @@ bool same_in_some_order(const std::vector<const Event*>& a, const std::vector<co
 }
 
 Side rebuilt_run(const StepPair& step) {
-  const bool new_a = !step.a.all(Kind::model).empty();
-  const bool new_b = !step.b.all(Kind::model).empty();
+  const bool new_a = step.a.builds_model();
+  const bool new_b = step.b.builds_model();
   if (new_a == new_b) return Side::both;
   return new_b ? Side::b : Side::a;
 }

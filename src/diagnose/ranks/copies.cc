@@ -63,6 +63,7 @@ std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical)
   for (const std::vector<Holder>& holders : copies_of(spread, final_gradient)) {
     const Fingerprint& first = *holders.front().parameter->applied_gradient();
     for (const Holder& holder : holders) {
+      if (holder.parameter->applied_gradient()->hash == first.hash) continue;
       const Gap gap = measure(first, *holder.parameter->applied_gradient());
       const Incoming rounding{.gain = kBackwardGain};
       const double share = std::min(1.0, gap.rms() / (kCancelledGradient * typical));

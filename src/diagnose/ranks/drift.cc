@@ -42,12 +42,14 @@ double weight_norm(const ranks::Rank& rank, const std::string& key) {
 
 void DriftRule::judge_start(const IndexedStep& step, std::vector<Finding>& findings) {
   if (!step.step().detailed) return;
-  const bool is_new = !step.all(Kind::model).empty();
+  const bool is_new = step.builds_model();
   const bool is_first = !std::exchange(started_, true);
   if (is_new) rounded_.clear();
   for (const ranks::Spread& spread : step.ranks->parameters) {
     for (const std::vector<Holder>& holders : copies_of(spread, weight_of)) {
       const Fingerprint& first = holders.front().parameter->weight();
+      const auto is_equal = [&](const Holder& holder) { return holder.parameter->weight().hash == first.hash; };
+      if (std::ranges::all_of(holders, is_equal)) continue;
       const auto gap_of = [&](const Holder& holder) { return measure(first, holder.parameter->weight()); };
       const Holder& worst =
           *std::ranges::max_element(holders, {}, [&](const Holder& holder) { return gap_of(holder).error; });

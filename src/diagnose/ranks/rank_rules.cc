@@ -1,6 +1,7 @@
 #include "diagnose/ranks/rank_rules.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace traindiff {
 
@@ -8,7 +9,7 @@ std::vector<Finding> RankRules::judge(const IndexedStep& step) {
   std::vector<Finding> findings;
   if (step.ranks == nullptr || step.ranks->all.size() < 2) return findings;
   drift_.judge_start(step, findings);
-  const bool is_first = step.step().detailed && (!std::exchange(started_, true) || !step.all(Kind::model).empty());
+  const bool is_first = step.step().detailed && (!std::exchange(started_, true) || step.builds_model());
   if (is_first && findings.empty()) judge_equal_shards(step, findings);
   repeats_.judge(step, findings);
   judge_shared_draws(step, findings);
@@ -21,16 +22,20 @@ std::vector<Finding> RankRules::judge(const IndexedStep& step) {
 
 std::vector<std::vector<ranks::Holder>> copies_of(const ranks::Spread& spread,
                                                   const Fingerprint* (*tensor)(const Parameter&)) {
+  const Shard whole;
   std::vector<std::vector<ranks::Holder>> lists;
   for (const std::vector<ranks::Holder>& piece : spread.pieces) {
-    std::map<std::pair<Shape, Shape>, std::vector<ranks::Holder>> places;
+    std::vector<std::pair<const Shard*, const ranks::Holder*>> held;
     for (const ranks::Holder& holder : piece) {
       const Fingerprint* own = tensor(*holder.parameter);
-      if (own == nullptr || own->statistics.count == 0) continue;
-      const Shard shard = own->shard.value_or(Shard{});
-      places[{shard.offset, shard.shape}].push_back(holder);
+      if (own != nullptr && own->statistics.count > 0) held.emplace_back(own->shard ? &*own->shard : &whole, &holder);
     }
-    for (auto& [place, holders] : places) lists.push_back(std::move(holders));
+    const auto place = [](const auto& each) { return std::tie(each.first->offset, each.first->shape); };
+    std::ranges::stable_sort(held, {}, place);
+    for (size_t i = 0; i < held.size(); ++i) {
+      if (i == 0 || place(held[i]) != place(held[i - 1])) lists.emplace_back();
+      lists.back().push_back(*held[i].second);
+    }
   }
   return lists;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_map>
 
 #include "diagnose/optimizer/declared.h"
 #include "diagnose/optimizer/settings.h"
@@ -16,13 +17,19 @@ std::string label(const Event& group) { return group.name + "/" + group.slot; }
 
 void RankSettingsRule::judge(const IndexedStep& step, std::vector<Finding>& findings) {
   if (step.step().detailed) links_.clear();
+  std::unordered_map<const Event*, const Event*> linked_to;  // most parameters link the same two groups
   for (const ranks::Spread& spread : step.ranks->parameters) {
-    std::optional<Group> first;
+    const ranks::Holder* first = nullptr;
     for (const ranks::Holder& holder : spread.pieces | std::views::join) {
-      if (holder.parameter->group == nullptr) continue;
-      Group own{holder.rank->number, label(*holder.parameter->group)};
-      if (first) links_.try_emplace({*first, own}, spread.name);
-      if (!first) first = std::move(own);
+      const Event* group = holder.parameter->group;
+      if (group == nullptr) continue;
+      if (first == nullptr) {
+        first = &holder;
+      } else if (std::exchange(linked_to[group], first->parameter->group) != first->parameter->group) {
+        links_.try_emplace(
+            {{first->rank->number, label(*first->parameter->group)}, {holder.rank->number, label(*group)}},
+            spread.name);
+      }
     }
   }
   std::map<Group, const Event*> groups;
@@ -33,6 +40,7 @@ void RankSettingsRule::judge(const IndexedStep& step, std::vector<Finding>& find
     const auto first = groups.find(link.first);
     const auto second = groups.find(link.second);
     if (first == groups.end() || second == groups.end()) continue;
+    if (first->second->attributes == second->second->attributes) continue;
     for (const auto& [key, value] : first->second->attributes) {
       const auto cause = optimizer::cause_of(key);
       const auto x = number(first->second->attributes, key);

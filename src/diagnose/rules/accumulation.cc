@@ -68,7 +68,7 @@ bool is_reached(const Inquiry& inquiry, const ParameterPair& pair, bool in_b) {
 // The innermost module that holds them all; empty if that is the whole model.
 std::string_view common_module(const std::vector<const ParameterPair*>& pairs) {
   std::string_view module = owner_of(pairs.front()->a->name);
-  const auto holds = [&](const ParameterPair* pair) { return pair->a->name.starts_with(std::string(module) + "."); };
+  const auto holds = [&](const ParameterPair* pair) { return is_below(owner_of(pair->a->name), module); };
   while (!module.empty() && !std::ranges::all_of(pairs, holds)) module = owner_of(module);
   return module;
 }

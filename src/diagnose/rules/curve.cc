@@ -120,7 +120,7 @@ void CurveRule::judge(Inquiry& inquiry) {
 }
 
 void CurveRule::judge_losses(Inquiry& inquiry, double a, double b) {
-  if (first_loss_ == 0 || !inquiry.step.a.all(Kind::model).empty()) first_loss_ = std::abs(a);
+  if (first_loss_ == 0 || inquiry.step.a.builds_model()) first_loss_ = std::abs(a);
   const double gap = b - a;
   // The start of the streak in which the same run has been the worse one, by more than a little.
   if (window_.empty() || gap * (window_.back().second - window_.back().first) <= 0 ||

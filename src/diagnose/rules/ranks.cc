@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "align/ranks/slices.h"
+#include "align/threads.h"
 #include "diagnose/optimizer/settings.h"
 #include "diagnose/ranks/places.h"
 #include "diagnose/rules/rules.h"
@@ -107,7 +108,8 @@ bool shares_layers(const IndexedStep& step) {
 
 void RanksRule::read(const Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
-  found_ = {rules_[0].judge(step.a), rules_[1].judge(step.b)};
+  in_parallel(2, step.parallel() ? step.a.ranks->events : 0,
+              [&](size_t run) { found_.at(run) = rules_.at(run).judge(run == 0 ? step.a : step.b); });
   for (Finding& finding : found_[1]) {
     if (finding.where) finding.where = name_in_a(step, *finding.where);
   }

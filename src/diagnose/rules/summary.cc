@@ -69,7 +69,7 @@ void SummaryRule::judge(Inquiry& inquiry) {
 }
 
 bool SummaryRule::loses_state(const IndexedStep& step, States& states) {
-  if (!step.all(Kind::model).empty() || states.size() > kMostStates) states.clear();
+  if (step.builds_model() || states.size() > kMostStates) states.clear();
   bool lost = false;
   for (const Event* total : totals(step, "state")) {
     const std::string parameter = text(total->attributes, "@parameter").value_or("");

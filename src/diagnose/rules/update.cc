@@ -37,10 +37,7 @@ bool judge_frozen(Inquiry& inquiry, const ParameterPair& pair) {
   // An optimizer that took it and left it unchanged had a zero rate or too small an update. And with no optimizer,
   // a run's last update may have come after its model was freed.
   // An optimizer that has copies of the weights leaves the last update to a script that may have ended.
-  const auto is_copy = [](const Parameter& each) {
-    return each.applied_gradient() != nullptr && each.gradients.empty();
-  };
-  if (still.updated == nullptr && std::ranges::any_of(run.parameters, is_copy)) return false;
+  if (still.updated == nullptr && std::ranges::any_of(run.parameters, &Parameter::is_optimizers_copy)) return false;
   const bool updates_others = std::ranges::any_of(run.parameters, moved);
   const bool never_updates = training_passes(run) > training_passes(other);
   if (still.applied != nullptr || is_zero(*still.gradient()) || !(run.has_optimizer || updates_others || never_updates))

@@ -50,8 +50,6 @@ bool judge_slices(Inquiry& inquiry, const ParameterPair& pair) {
   return true;
 }
 
-bool builds_model(const IndexedStep& step) { return !step.all(Kind::model).empty(); }
-
 bool evaluates_in_training_mode(const IndexedStep& step) {
   return std::ranges::any_of(step.micro_batches, [](const MicroBatch& micro_batch) {
     return !micro_batch.trains && !micro_batch.calls.empty() && micro_batch.calls.front()->training();
@@ -76,8 +74,8 @@ double worst_module_error(const Inquiry& inquiry) {
 
 void WeightRule::judge(Inquiry& inquiry) {
   const StepPair& step = inquiry.step;
-  const bool new_a = builds_model(step.a);
-  const bool new_b = builds_model(step.b);
+  const bool new_a = step.a.builds_model();
+  const bool new_b = step.b.builds_model();
   fresh_ =
       started_ ? fresh_ || (new_a && new_b) : new_a || new_b || step.a.step().index == 0 || step.b.step().index == 0;
   started_ = true;

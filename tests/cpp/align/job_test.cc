@@ -209,5 +209,28 @@ TEST_F(Jobs, ARestartThatCannotBePlacedIsLeftOut) {
   EXPECT_THAT(only_job().remarks(), ElementsAre(HasSubstr("Restart 1 is left out"), HasSubstr("world size is 1")));
 }
 
+TEST_F(Jobs, NeighboursShareOnlyWhatIsEqual) {
+  constexpr int64_t kRanks = 64;
+  const auto fact = [](int64_t value) {
+    return Event{.kind = Kind::environment, .name = "setting", .slot = "threads", .attributes = {{"@value", value}}};
+  };
+  for (int64_t rank = 0; rank < kRanks; ++rank) {
+    FileSink sink(root, rank);
+    Writer writer(sink, {rank, kRanks});
+    // Probes have no hash to tell them apart.
+    const Fingerprint own{.role = Role::probes, .probes = {static_cast<double>(rank)}};
+    writer.write({.events = {fact(1), {.tensor = Fingerprint{.hash = 5}}, {.tensor = own}}});
+    writer.write({.index = 1, .events = rank == 1 ? std::vector{fact(2)} : std::vector<Event>()});
+  }
+  Job job = only_job();
+  const std::vector<RankStep> steps = job.next().value();
+  EXPECT_EQ(steps[1].step.events[0].tensor.get(), steps[0].step.events[0].tensor.get());
+  job.drain();
+  for (int64_t rank = 0; rank < kRanks; ++rank) {
+    EXPECT_THAT(steps[rank].step.events[1].tensor->probes, ElementsAre(rank));
+    EXPECT_EQ(job.runs()[rank].environment().at().value("setting", "threads"), rank == 1 ? "2" : "1");
+  }
+}
+
 }  // namespace
 }  // namespace traindiff

@@ -50,6 +50,20 @@ TEST(Pieces, ThatAreAsLargeAsTheWholeAreItsTerms) {
   }
 }
 
+TEST(Pieces, ThatDifferByRoundingAreCopies) {
+  const Shape shape{kRows, 6, 20};
+  std::vector<Fingerprint> tensors;
+  for (const float factor : {1.0F, 1.00005F}) {
+    for (uint32_t seed = 0; seed < 20; ++seed) {
+      std::vector<float> values = noise(volume(shape), seed);
+      for (float& value : values) value *= factor;
+      tensors.push_back(part_of_activation(values, shape));
+    }
+  }
+  Contents contents;
+  for (size_t i = 0; i < tensors.size(); ++i) EXPECT_EQ(contents.place_of(tensors[i]), i % 20);
+}
+
 TEST(Pieces, ThatTogetherAreAsLargeAreItsSlicesHoweverUneven) {
   const std::vector<float> x = noise(kRows * 6 * 20);
   const Fingerprint whole = part_of_activation(x, {kRows, 6, 20});

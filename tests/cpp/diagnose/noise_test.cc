@@ -65,7 +65,8 @@ TEST(Noise, FlipsExplainTheRootOfTheForwardError) {
 TEST(Noise, KnowsWhichOperatorsHaveKinks) {
   for (const char* kinked : {" Relu ", " Add LeakyRelu ", " MaxPool2DWithIndices ", " Topk ", " Gelu Relu "})
     EXPECT_TRUE(has_kink(kinked)) << kinked;
-  for (const char* smooth : {" Gelu ", " Addmm Silu Tanh ", " Softmax LogSoftmax NativeLayerNorm "})
+  for (const char* smooth :
+       {" Add RegisterPostBackwardFunction ", " Gelu ", " Addmm Silu Tanh ", " Softmax LogSoftmax NativeLayerNorm "})
     EXPECT_FALSE(has_kink(smooth)) << smooth;
 }
 

@@ -56,6 +56,26 @@ std::string step_with_tensor(const std::string& tensor, int events = 1) {
   return payload;
 }
 
+// The reader looks into such a frame, and puts it back if it is of the next step.
+TEST(Damage, ToALargeFrameKeepsTheStepsBeforeIt) {
+  Inventor inventor(3);
+  const std::vector<Step> parts{inventor.step(0, 2000), inventor.step(1, 2000), inventor.step(1, 2000)};
+  const MemorySink sink = written(parts);
+  ASSERT_GT(sink.ends[2] - sink.ends[1], FrameUnpacker::kOpeningBytes);
+  const ReadBack whole = read_all(sink.bytes);
+  ASSERT_EQ(whole.steps.size(), 2);
+  EXPECT_EQ(whole.steps[1].events.size(), parts[1].events.size() + parts[2].events.size());
+  EXPECT_TRUE(whole.closing && !whole.damage);
+  for (const size_t byte : {sink.ends[1] + kPreambleBytes + 2, sink.ends[1] + 1000, sink.ends[2] - 1}) {
+    std::string flipped = sink.bytes;
+    flipped[byte] ^= 1;
+    for (const ReadBack& back : {read_all(flipped), read_all(sink.bytes.substr(0, byte))}) {
+      EXPECT_TRUE(back.steps == std::vector{parts[0]});
+      EXPECT_THAT(back.damage.value_or(""), HasSubstr("at byte " + std::to_string(sink.ends[1]) + " "));
+    }
+  }
+}
+
 TEST(Damage, EveryCutKeepsTheWholeFramesBeforeIt) {
   const auto steps = three_steps();
   const MemorySink sink = written(steps);

@@ -15,7 +15,7 @@ Step step_with(const Fingerprint& tensor, size_t copies = 1) {
 }
 
 Fingerprint stored(const Fingerprint& tensor) {
-  return read_all(written({step_with(tensor)}).bytes).steps.at(0).events.at(0).tensor.value();
+  return *read_all(written({step_with(tensor)}).bytes).steps.at(0).events.at(0).tensor;
 }
 
 Fingerprint noisy_grid(Inventor& inventor, int64_t samples, double size = 1) {

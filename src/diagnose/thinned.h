@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-namespace traindiff::health {
+namespace traindiff {
 
-template <typename Sample>
+template <typename Sample, size_t kMost = 512>
 class Thinned {
  public:
   void add(Sample sample) {
@@ -19,12 +19,13 @@ class Thinned {
     stride_ *= 2;
   }
   const std::vector<Sample>& kept() const { return kept_; }
+  int64_t seen() const { return seen_; }
+  int64_t stride() const { return stride_; }
 
  private:
-  static constexpr size_t kMost = 512;
   std::vector<Sample> kept_;
   int64_t seen_ = 0;
   int64_t stride_ = 1;
 };
 
-}  // namespace traindiff::health
+}  // namespace traindiff

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -56,7 +57,7 @@ class Feeder:
         self._next_mask = 0
         self._announce()
 
-    def say(self, topic: str, message: str) -> None:
+    def _say(self, topic: str, message: str) -> None:
         """Once for each topic, and only on one rank."""
         if topic not in self._said and self._rank == 0:
             sys.stderr.write(f"traindiff: {message}\n")
@@ -69,7 +70,7 @@ class Feeder:
             "batches": "one batch at every step" if feed.repeat_batch else "batches",
             "masks": "masks",
         }
-        self.say("start", f"feeding {', '.join(words[kind] for kind in feed.kinds)} from {feed.run}")
+        self._say("start", f"feeding {', '.join(words[kind] for kind in feed.kinds)} from {feed.run}")
 
     def go_to(self, step: int) -> None:
         if step == self._step:
@@ -88,7 +89,7 @@ class Feeder:
         has = {"weights": self._has_step("weights"), "batches": self._batches, "masks": self._masks}
         ended = [kind for kind in needed if not has[kind] and not (kind == "batches" and self._batches_ended)]
         if ended:
-            self.say("end", f"the kept {', '.join(ended)} ran out at step {step}; the run goes on with its own")
+            self._say("end", f"the kept {', '.join(ended)} ran out at step {step}; the run goes on with its own")
 
     def _has_step(self, kind: str) -> bool:
         step = self.feed.start + self._step
@@ -114,7 +115,7 @@ class Feeder:
         except Misfit as misfit:
             if not self._trained:
                 raise
-            self.say("weights", f"at step {self._step} a model keeps its own values, since {misfit}")
+            self._say("weights", f"at step {self._step} a model keeps its own values, since {misfit}")
             return {}
 
     def inputs(self, mode: str, callee: str, specs: Sequence[Spec]) -> dict[str, Values]:
@@ -129,7 +130,7 @@ class Feeder:
         for spec in specs:
             stream = self._partners.get(f"input/{mode}/{callee}/{spec.name}")
             if stream is None and spec is not lead:
-                self.say(f"input {spec.name}", f"the input `{spec.name}` is not fed: none like it was kept")
+                self._say(f"input {spec.name}", f"the input `{spec.name}` is not fed: none like it was kept")
                 continue
             values = None if stream is None else self._take_input(stream, spec, lead)
             if values is None:
@@ -190,10 +191,10 @@ class Feeder:
 
     def _refuse(self, mode: str, problem: str) -> None:
         if mode == "eval":  # evaluations differ harmlessly in size and number
-            self.say("eval", f"a forward pass without gradients is not fed: {problem}")
+            self._say("eval", f"a forward pass without gradients is not fed: {problem}")
         elif self._trained:
             self._batches, self._batches_ended = {}, True
-            self.say("batches", f"from step {self._step} on, batches are not fed: {problem}")
+            self._say("batches", f"from step {self._step} on, batches are not fed: {problem}")
         else:
             raise Misfit(f"the batches don't fit: {problem}. {_ADVICE}")
 
@@ -210,7 +211,7 @@ class Feeder:
             used, kept = _samples(inputs[0], inputs[0].dealt), _samples(inputs[0], inputs[0].dealt + inputs[0].left)
             self._refuse("train", f"the step has {used} here and {kept} there")
         if inputs and not self.has_targets:
-            self.say(
+            self._say(
                 "targets",
                 "no targets are fed apart from the forward's arguments: only those of a built-in loss function can "
                 "be, and a hand-written loss gets this run's own",
@@ -226,7 +227,7 @@ class Feeder:
                 self._next_mask = index + 1
                 return data
         if self._masks:
-            self.say("mask", f"a dropout of shape {list(shape)} draws its own mask: none like it was kept")
+            self._say("mask", f"a dropout of shape {list(shape)} draws its own mask: none like it was kept")
         return None
 
     def generator_state(self, mode: str, device_type: str) -> bytearray | None:
@@ -235,5 +236,5 @@ class Feeder:
 
 
 def _samples(stream: Stream, elements: int) -> str:
-    count = elements // max(Spec("", "", stream.next.shape[1:]).elements, 1)
+    count = elements // max(math.prod(stream.next.shape[1:]), 1)
     return f"{count} sample{'' if count == 1 else 's'}"

@@ -142,9 +142,6 @@ class KeptRun:
         for match in sorted(matches, key=lambda match: int(match[4])):
             self._files.setdefault((int(match[1]), int(match[2]), match[3]), []).append(os.path.join(folder, match[0]))
 
-    def kinds(self) -> set[str]:
-        return {kind for _, _, kind in self._files}
-
     def has_rank(self, rank: int) -> bool:
         """A rank may have had nothing to keep, as a pipeline's middle stage has no batches."""
         return any(key[0] == rank for key in self._files) or any(

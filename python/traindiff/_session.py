@@ -65,6 +65,9 @@ class Options:
     pins: tuple[str, ...] = ()
     seed: int = 0  # of the pins
 
+    def keeps_or_feeds(self, kind: str) -> bool:
+        return kind in self.keep or (self.feed is not None and kind in self.feed.kinds)
+
 
 class Group(NamedTuple):
     """A process's place in its framework's process group."""

@@ -5,6 +5,7 @@ A stream is all that one argument, one loss or one dropout got during the step.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ._kept import Kept, Spec
@@ -47,7 +48,7 @@ class Stream:
 
     def take_rows(self, shape: Sequence[int]) -> bytearray | None:
         """Cuts and joins pieces along the first axis. None if their other axes are not those of `shape`."""
-        elements = Spec("", "", tuple(shape)).elements
+        elements = math.prod(shape)
         reached = -self._offset
         for piece in self.pieces[self._piece :]:
             if reached >= elements:

@@ -17,6 +17,7 @@ from .numerics import FRAMEWORKS
 
 _WAYS_OUT = frozenset(("asnumpy", "ctypes", "data_ptr", "from_dlpack", "from_numpy", "numpy", "ops", "tolist"))
 _INSIDE = frozenset((*FRAMEWORKS, "builtins", "math", "traindiff", *getattr(sys, "stdlib_module_names", ())))
+_FOREIGN = ("ctypes", "_ctypes", "cffi")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
@@ -86,7 +87,7 @@ def _describe_class(module: object) -> Fact:
 
 
 def _is_code(value: object) -> bool:
-    is_foreign = type(value).__module__.partition(".")[0] in ("ctypes", "_ctypes", "cffi")
+    is_foreign = type(value).__module__.partition(".")[0] in _FOREIGN
     return is_foreign or type(value) in (FunctionType, BuiltinFunctionType, ModuleType)
 
 
@@ -101,7 +102,7 @@ def _outside_code(function: FunctionType, held: Mapping[str, object]) -> Iterato
         if type(used) in (FunctionType, BuiltinFunctionType):
             module = str(used.__module__)
         package = module.partition(".")[0]
-        if name in _WAYS_OUT or package in ("ctypes", "_ctypes", "cffi"):
+        if name in _WAYS_OUT or package in _FOREIGN:
             yield "native"
         elif package not in _INSIDE and package != function.__module__:
             yield package

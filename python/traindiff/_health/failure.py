@@ -46,7 +46,8 @@ def _arguments() -> list[bytes]:
 
 def is_lack_of_memory(error: BaseException) -> bool:
     """Generous: `check` decides, and this only says whether to look for the optimizer."""
-    return "memory" in f"{type(error).__name__} {_message(error)}".lower() or "alloc" in _message(error).lower()
+    message = _message(error).lower()
+    return "memory" in type(error).__name__.lower() or "memory" in message or "alloc" in message
 
 
 def state_copies() -> int | None:

@@ -58,7 +58,7 @@ class Journal:
         self._has_failed = True
         self.add([Entry(Kind.failure, name, "", attributes)], lasting=True)
 
-    def note_state(self, slot: str, attributes: Mapping[str, Value] | None = None) -> None:
+    def _note_state(self, slot: str, attributes: Mapping[str, Value] | None = None) -> None:
         entries = [
             Entry(Kind.stall, "", slot, {**(attributes or {}), "@phase": self._clock.phase, "@step": self._clock.step})
         ]
@@ -71,7 +71,7 @@ class Journal:
             return
         try:
             if self.has_peers:
-                self.note_state("ended")
+                self._note_state("ended")
             self.file.close(reason, detail, self.has_peers or self._has_failed or reason is Reason.interrupted)
         finally:
             self._open = False
@@ -92,18 +92,18 @@ class Journal:
                     beats, since, has_stalled = self._clock.beats, now, False
                     functions.clear()
                     continue
-                stack = stack_of(sys._current_frames().get(self._watched or 0))
+                stack = _stack_of(sys._current_frames().get(self._watched or 0))
                 functions.add(tuple(line.rpartition(" ")[2] for line in stack))
                 if now - since >= due and beats == self._clock.beats:
                     state = {"@seconds": now - since, "@stack": "\n".join(stack), "@busy": len(functions) > 1}
-                    self.note_state("stalled", state)  # type: ignore[arg-type]
+                    self._note_state("stalled", state)  # type: ignore[arg-type]
                     due, has_stalled = max(due + 1, due * 1.5), True
                     functions.clear()
         except Exception:  # a full disk, which the training's own thread will report
             return
 
 
-def stack_of(frame: FrameType | None) -> list[str]:
+def _stack_of(frame: FrameType | None) -> list[str]:
     lines = []
     while frame is not None:
         if not frame.f_code.co_filename.startswith(OWN_FOLDER):

@@ -20,7 +20,7 @@ _CALLABLES = (FunctionType, MethodType, functools.partial, nn.Cell)
 
 
 class Reach:
-    def __init__(self, framework: Framework, *starts: object) -> None:
+    def __init__(self, framework: Framework, start: object) -> None:
         self.models: list[Module] = []
         self.losses: list[Module] = []
         self.optimizers: list[Module] = []
@@ -28,8 +28,7 @@ class Reach:
         self.differentiates = False
         self._framework = framework
         self._seen: dict[int, object] = {}
-        for start in starts:
-            self._visit(start, 0)
+        self._visit(start, 0)
 
     def _visit(self, thing: object, depth: int) -> None:
         if depth > _DEEPEST or id(thing) in self._seen:

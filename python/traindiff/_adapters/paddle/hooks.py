@@ -39,8 +39,7 @@ def install() -> None:
 
 def begin(session: Session) -> None:
     join_group(session)
-    feed = session.options.feed
-    if "masks" in (*session.options.keep, *(feed.kinds if feed else ())):
+    if session.options.keeps_or_feeds("masks"):
         functional.intercept_dropout()
 
 

@@ -44,10 +44,9 @@ _is_compiling = internals.is_compiling
 
 
 def intercept(options: Options) -> None:
-    kinds = {*options.keep, *(options.feed.kinds if options.feed else ())}
-    for name in _LOSSES if "batches" in kinds else ():
+    for name in _LOSSES if options.keeps_or_feeds("batches") else ():
         _replace(name, _loss)
-    for name in _DROPOUTS if "masks" in kinds else ():
+    for name in _DROPOUTS if options.keeps_or_feeds("masks") else ():
         _replace(name, _dropout)
 
 

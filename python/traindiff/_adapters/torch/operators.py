@@ -16,9 +16,9 @@ from typing import Any, Callable
 
 import torch
 
-from traindiff import _core
-from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers
-from traindiff._core import Fingerprint, Role
+from ... import _core
+from ..._core import Fingerprint, Role
+from .readable import DTYPE_NAMES, Readable, as_integers
 
 _LANES = 16
 # A piece's temporaries take about 40 bytes for each element, so this keeps them under 200 MB.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from traindiff import _core
-from traindiff._adapters import cuts
-from traindiff._adapters.cuts import Cut
-from traindiff._adapters.torch import internals
+from ... import _core
+from .. import cuts
+from ..cuts import Cut
+from . import internals
 
 DTYPE_NAMES: dict[torch.dtype, str] = {
     dtype: name for name, dtype in vars(torch).items() if isinstance(dtype, torch.dtype) and _core.is_known_dtype(name)

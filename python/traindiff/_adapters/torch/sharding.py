@@ -71,7 +71,7 @@ def parameters(modules: Sequence[tuple[str, Module]]) -> list[Named]:
         entries = [(key, holding.tensor, holding) for key, holding in held.items() if holding is not None]
         for key, tensor in internals.own_parameters(module).items():
             if key not in held and tensor is not None and not torch.nn.parameter.is_lazy(tensor):
-                entries.append((key, tensor, holding_of(tensor)))
+                entries.append((key, tensor, _holding_of(tensor)))
         for key, tensor, holding in entries:
             identity = id(holding) if key in held and holding.cut is not None else id(tensor)
             if identity in found:
@@ -81,7 +81,7 @@ def parameters(modules: Sequence[tuple[str, Module]]) -> list[Named]:
     return list(found.values())
 
 
-def holding_of(parameter: Any) -> Holding:
+def _holding_of(parameter: Any) -> Holding:
     if hasattr(type(parameter), "placements"):
         # Another library's class may give it a plain tensor, of the shard's shape, as its gradient and its state.
         cut = None if type(parameter).__module__.startswith("torch.") else cuts.of_placements(parameter)
@@ -147,7 +147,7 @@ def _of_fully_shard(module: Module) -> _Found:
         current = internals.own_parameters(info.module).get(info.param_name)
         is_shard = getattr(getattr(managed, "sharded_state", None), "name", "") == "SHARDED"
         tensor = current if is_shard and current is not None else managed.sharded_param
-        holding = holding_of(tensor)._replace(data_group=_mesh_ranks(data_mesh))
+        holding = _holding_of(tensor)._replace(data_group=_mesh_ranks(data_mesh))
         yield info.module, info.param_name, holding
         for owner, name in zip(getattr(info, "shared_modules", ()), getattr(info, "shared_param_names", ())):
             yield owner, name, holding

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar, Union
 
 from . import _core, _startup
+from ._adapters.releases import why_too_old
 from ._environment.numerics import FRAMEWORKS
 from ._imports import when_imported
 from ._kept import KINDS
@@ -64,14 +65,19 @@ def record(
     session = _new_session(
         Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter, trace_nan=trace_nan)
     )
-    # The folder is claimed second, since the hooks tell whether this is a rank of a job that is writing there.
     with contextlib.ExitStack() as watchers:
-        for framework in FRAMEWORKS:
-            watchers.enter_context(
-                when_imported(framework, functools.partial(_startup.install_for, session, framework))
-            )
+
+        def hook(frameworks: set[str]) -> None:
+            for each in sorted(frameworks):
+                watchers.enter_context(when_imported(each, functools.partial(_startup.install_for, session, each)))
+
+        # The hooks tell the claim whether this is a rank of a job that is writing there. A framework that is too old
+        # for them is described in the folder at once, and so comes after it.
+        too_old = set(filter(why_too_old, FRAMEWORKS))
+        hook(set(FRAMEWORKS) - too_old)
         claim = _core.FolderClaim(session.options.folder, force, session.place(), session.invocation)
         try:
+            hook(too_old)
             with _recording(session, folder):
                 yield
         finally:

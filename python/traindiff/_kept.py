@@ -150,7 +150,8 @@ class KeptRun:
 
     def same_weights(self, rank: int, other: int, step: int) -> bool:
         own, others = (self._files.get((each, step, "weights"), []) for each in (rank, other))
-        return bool(own and others) and filecmp.cmp(own[-1], others[-1], shallow=False)
+        pairs = zip(reversed(own), reversed(others))
+        return bool(own and others) and all(filecmp.cmp(x, y, shallow=False) for x, y in pairs)
 
     def steps(self, rank: int, kind: str) -> list[int]:
         return sorted(key[1] for key in self._files if (key[0], key[2]) == (rank, kind))

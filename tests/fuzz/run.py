@@ -27,7 +27,7 @@ def log_seeds(_):
         yield text if isinstance(text, bytes) else text.encode()
     yield plain(curve(60)).encode() + CUT + plain(curve(70, seed=1)).encode()
     yield gzip.compress(plain(curve(4)).encode())
-    yield b'Traceback (most recent call last):\n  File\nRuntimeError: CUDA out of memory. Tried to allocate 2.0 GiB\n'
+    yield b"Traceback (most recent call last):\n  File\nRuntimeError: CUDA out of memory. Tried to allocate 2.0 GiB\n"
 
 
 def events_seeds(folder):

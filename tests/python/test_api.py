@@ -142,3 +142,21 @@ def test_inner_recordings_take_over_from_outer_ones(tmp_path):
         train(Net(), batches(4))
     assert traindiff.diff(recorded(tmp_path / "a"), tmp_path / "outer").verdict == "identical"
     assert causes(traindiff.diff(tmp_path / "a", tmp_path / "inner")) == [("model.forward", 0, "act")]
+
+
+def test_gradients_are_not_recorded_after_a_backward_pass_that_failed(tmp_path):
+    def refuse(_):
+        raise MemoryError
+
+    def run(model, data, saliency):
+        inputs = data[0][0].requires_grad_()
+        hook = inputs.register_hook(refuse)
+        with pytest.raises(MemoryError):
+            model(inputs).sum().backward()
+        hook.remove()
+        torch.autograd.grad(model(inputs).sum() * saliency, inputs)
+        model.zero_grad()
+        train(model, data[1:])
+
+    a, b = (recorded(tmp_path / str(n), run=lambda *given, n=n: run(*given, n)) for n in (1, 2))
+    assert traindiff.diff(a, b).verdict == "identical"

@@ -49,8 +49,9 @@ def test_strict_fails(tmp_path):
     assert record(tmp_path, TRAIN, "--strict").returncode == 125
 
 
-def test_a_block_trains_and_states_the_limit(tmp_path):
-    block = f"import traindiff\nwith traindiff.record({str(tmp_path)!r}): exec({TRAIN!r})"
+@pytest.mark.parametrize("imports", ["traindiff", "torch, traindiff"])
+def test_a_block_trains_and_states_the_limit(tmp_path, imports):
+    block = f"import {imports}\nwith traindiff.record({str(tmp_path)!r}): exec({TRAIN!r})"
     done = run(sys.executable, "-c", block)
     assert (done.returncode, LIMIT in done.stderr, done.stdout[:2]) == (0, True, "[[")
 

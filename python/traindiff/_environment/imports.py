@@ -12,6 +12,16 @@ from .facts import Facts
 _OWN = "traindiff"
 
 
+def _listed_standard() -> frozenset[str]:
+    """Python 3.9 doesn't name its standard library."""
+    folders = [os.path.dirname(os.__file__), *(each for each in sys.path if each.endswith("lib-dynload"))]
+    files = (name for folder in filter(os.path.isdir, folders) for name in os.listdir(folder))
+    return frozenset((*sys.builtin_module_names, *(name.partition(".")[0] for name in files)))
+
+
+STANDARD: frozenset[str] = getattr(sys, "stdlib_module_names", None) or _listed_standard()
+
+
 def _log() -> Any:
     return sys.modules.get("_traindiff_imports")
 
@@ -35,7 +45,7 @@ def of_libraries(libraries: Facts) -> Facts:
     facts: Facts = {}
     for chain in (log.libraries.get(path, ()) for path in libraries) if log is not None else ():
         for depth, package in enumerate(chain):
-            if package not in facts and package not in getattr(sys, "stdlib_module_names", ()):
+            if package not in facts and package not in STANDARD:
                 facts[package] = {"@value": log.order[package], "@import": " > ".join(chain[: depth + 1])}
     return facts
 

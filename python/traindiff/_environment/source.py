@@ -13,10 +13,11 @@ from collections.abc import Iterator, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
 from .facts import Fact, Value
+from .imports import STANDARD
 from .numerics import FRAMEWORKS
 
 _WAYS_OUT = frozenset(("asnumpy", "ctypes", "data_ptr", "from_dlpack", "from_numpy", "numpy", "ops", "tolist"))
-_INSIDE = frozenset((*FRAMEWORKS, "builtins", "math", "traindiff", *getattr(sys, "stdlib_module_names", ())))
+_INSIDE = frozenset((*FRAMEWORKS, "builtins", "math", "traindiff", *STANDARD))
 _FOREIGN = ("ctypes", "_ctypes", "cffi")
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 

@@ -132,7 +132,12 @@ def _wrap(owner: object, name: str, before: Callable[..., object] | None, after:
         if name in ("grad", "clip_grad_norm_"):
             args = tuple(tuple(arg) if isinstance(arg, GeneratorType) else arg for arg in args)
         token = None if before is None else notify(Observer, before, args, kwargs)
-        result = original(*args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException:
+            if token is not None:
+                notify(Observer, Observer.after_failed_backward)
+            raise
         if after is not None:
             notify(Observer, after, token, args, result)
         return result

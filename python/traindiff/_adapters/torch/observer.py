@@ -93,6 +93,10 @@ class Observer(observer.Observer):
             gradients = list(result.values()) if isinstance(result, Mapping) else result or ()
             backward.end(self.step, self.forward, current, gradients)
 
+    def after_failed_backward(self) -> None:
+        """The script may go on, as with a smaller batch after a lack of memory."""
+        self.forward.listening = False
+
     def after_stage_reduced(self, _token: None, args: Sequence[Any], _result: object) -> None:
         backward.record_reduced(self.step, args[0].submod)
 

@@ -18,9 +18,7 @@ namespace {
 // Room for the other recordings of a comparison, which are open at the same time.
 constexpr rlim_t kDescriptorsForEachFile = 4;
 
-// Neighbouring ranks are replicas or share layers, and have many tensors in common. So one thread reads several in a
-// row: as many as a machine has, unless that would leave few rows to spread.
-constexpr size_t kMostNeighbours = 8;
+// Rows of neighbours are shorter where there would be too few to spread.
 constexpr size_t kFewestRows = 8;
 
 constexpr size_t kLargeJob = 64;  // ranks

@@ -12,6 +12,10 @@
 
 namespace traindiff {
 
+// Neighbouring ranks are replicas or share layers, and have many tensors in common. So one thread reads several in a
+// row: up to as many as a machine has.
+inline constexpr size_t kMostNeighbours = 8;
+
 struct RankStep {
   int64_t rank = 0;
   Step step;

@@ -15,8 +15,6 @@ namespace {
 
 constexpr std::string_view kStage = "stage";
 
-std::string model_of(const Holder& holder) { return text(holder.parameter->start->attributes, "@model").value_or(""); }
-
 std::string_view bare(std::string_view name, std::string_view model) {
   return model.empty() || !name.starts_with(model) ? name : name.substr(std::min(model.size() + 1, name.size()));
 }
@@ -99,7 +97,7 @@ std::vector<Holder> Naming::find_holders(const Ranks& ranks) {
     const int usual = first != stages.end() && first->first.first == &rank ? first->second : 0;
     for (const Parameter& parameter : rank.step.parameters) {
       Holder holder{&rank, &parameter};
-      const auto stage = stages.find({&rank, model_of(holder)});
+      const auto stage = stages.find({&rank, model_of(parameter.start->attributes)});
       holder.stage = stage == stages.end() ? usual : stage->second;
       if (holder.stage < 0) continue;
       const Fingerprint* gradient =
@@ -175,7 +173,7 @@ std::string Naming::name(int64_t rank, std::string_view model, int stage, std::s
 }
 
 std::string Naming::name(const Holder& holder, std::string_view own) const {
-  return name(holder.rank->number, model_of(holder), holder.stage, own);
+  return name(holder.rank->number, model_of(holder.parameter->start->attributes), holder.stage, own);
 }
 
 std::string_view within_stage(std::string_view name) {

@@ -237,7 +237,7 @@ void ParameterJoiner::add_buffers(const Ranks& ranks, const Naming& naming, Kind
   std::map<std::string, std::vector<const Parameter*>> buffers;
   for (const Rank& rank : ranks.all) {
     for (const Parameter& buffer : rank.step.buffers) {
-      const std::string model = text(buffer.start->attributes, "@model").value_or("");
+      const std::string model = model_of(buffer.start->attributes);
       const auto stage = stages.find({&rank, model});
       if (stage != stages.end() && stage->second < 0) continue;
       const std::string name = naming.name(rank.number, model, stage == stages.end() ? 0 : stage->second, buffer.name);

@@ -63,9 +63,7 @@ void know_by_sums(Fingerprint& batch) {
   }
 }
 
-bool is_root(const Call& call) {
-  return call.parent == nullptr && call.name == text(*call.attributes, "@model").value_or("");
-}
+bool is_root(const Call& call) { return call.parent == nullptr && call.name == model_of(*call.attributes); }
 
 const Fingerprint* slot_named(const std::vector<Slot>& slots, std::string_view name, ptrdiff_t earlier = 0) {
   for (const Slot& slot : slots) {
@@ -156,7 +154,7 @@ void PassJoiner::emit(Event event) {
 
 std::string PassJoiner::name_of(const Pass& pass, const Attributes& attributes, std::string_view own) const {
   const int64_t rank = pass.rank->number;
-  return arrangements_.with_place(naming_.name(rank, text(attributes, "@model").value_or(""), pass.stage, own), rank);
+  return arrangements_.with_place(naming_.name(rank, model_of(attributes), pass.stage, own), rank);
 }
 
 std::vector<std::string> PassJoiner::names_of_calls(const Pass& pass) const {

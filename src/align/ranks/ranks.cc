@@ -31,9 +31,8 @@ Ranks::Ranks(int64_t world_size, RankList missing, std::vector<RankStep> steps)
 
 // To free the events takes half as long as to read them. Neighbours' are in one thread's heap, which has one lock.
 Ranks::~Ranks() {
-  constexpr size_t kRow = 8;
-  in_parallel((all.size() + kRow - 1) / kRow, events, [&](size_t row) {
-    for (size_t i = row * kRow; i < std::min((row + 1) * kRow, all.size()); ++i)
+  in_parallel((all.size() + kMostNeighbours - 1) / kMostNeighbours, events, [&](size_t row) {
+    for (size_t i = row * kMostNeighbours; i < std::min((row + 1) * kMostNeighbours, all.size()); ++i)
       const IndexedStep freed(std::move(all[i].step));
   });
 }
@@ -92,6 +91,8 @@ void unite(RankList& ranks, const RankList& more) {
   std::ranges::set_union(ranks, more, std::back_inserter(both));
   ranks = std::move(both);
 }
+
+std::string model_of(const Attributes& attributes) { return text(attributes, "@model").value_or(""); }
 
 int64_t sample_size(const Fingerprint& batch) {
   return batch.samples.empty() ? 0 : element_count(batch.shape) / std::ssize(batch.samples);

@@ -87,6 +87,9 @@ RankList ranks_of(const Peers& peers);
 RankList ranks_of(const std::vector<Holder>& holders);
 void unite(RankList& ranks, const RankList& more);
 
+// The prefix of the names of the model that an event belongs to; empty if they are bare.
+std::string model_of(const Attributes& attributes);
+
 // Elements of each sample; 0 if the batch has no summaries of them.
 int64_t sample_size(const Fingerprint& batch);
 

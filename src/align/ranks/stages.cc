@@ -65,9 +65,9 @@ void list_passes(Ranks& ranks) {
     for (const MicroBatch& micro_batch : rank.step.micro_batches) {
       Pass pass{.rank = &rank, .micro_batch = &micro_batch};
       if (!micro_batch.calls.empty()) {
-        pass.model = text(*micro_batch.calls.front()->attributes, "@model").value_or("");
+        pass.model = model_of(*micro_batch.calls.front()->attributes);
       } else if (!micro_batch.data.empty()) {
-        pass.model = text(micro_batch.data.front()->attributes, "@model").value_or("");
+        pass.model = model_of(micro_batch.data.front()->attributes);
       }
       pass.received = !micro_batch.data.empty() && micro_batch.data.front()->attributes.contains("@received");
       pass.ordinal = counts[{pass.model, micro_batch.trains}]++;

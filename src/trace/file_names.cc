@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <fstream>
+#include <random>
 
 #include "trace/frame.h"
 
@@ -21,6 +22,11 @@ bool is_generated(std::string_view stem) {
 }
 
 }  // namespace
+
+uint64_t fresh_nonce() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
 
 std::string process_file_name(int64_t rank, uint64_t nonce, std::string_view extension) {
   return fmt::format("{}{}-{:0{}x}{}", kPrefix, rank, nonce, kNonceDigits, extension);

@@ -15,6 +15,9 @@ inline constexpr std::string_view kMarkerName = ".traindiff-recording";
 inline constexpr std::string_view kStepsExtension = ".traindiff";
 inline constexpr std::string_view kJournalExtension = ".journal";
 
+// Process ids repeat across machines and containers. This draws from no generator that the training uses.
+uint64_t fresh_nonce();
+
 // "rank3-5f0c1a9e77b2d481.traindiff"
 std::string process_file_name(int64_t rank, uint64_t nonce, std::string_view extension = kStepsExtension);
 

@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
-#include <random>
 #include <string_view>
 #include <utility>
 
 #include "trace/bounds.h"
+#include "trace/file_names.h"
 
 namespace traindiff {
 namespace {
@@ -87,9 +87,6 @@ Launcher find_launcher() {
   return {};
 }
 
-std::string fresh_id() {
-  std::random_device device;
-  return fmt::format("{:016x}", std::uniform_int_distribution<uint64_t>()(device));
-}
+std::string fresh_id() { return fmt::format("{:016x}", fresh_nonce()); }
 
 }  // namespace traindiff

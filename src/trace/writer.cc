@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <random>
 #include <stdexcept>
 #include <system_error>
 
@@ -18,12 +17,6 @@ constexpr mode_t kFileMode = 0666;  // less the umask
 
 // Far past any content, since some file systems keep readers out of what is locked.
 constexpr off_t kLifeByte = off_t{1} << 62;
-
-// Process ids repeat across machines and containers. This draws from no generator that the training uses.
-uint64_t fresh_nonce() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>()(device);
-}
 
 // Removes the start of a frame that could not be finished, so that a closing frame can still follow the last whole one.
 void take_back(int descriptor, size_t written) {

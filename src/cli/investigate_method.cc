@@ -8,6 +8,7 @@
 #include "cli/console.h"
 #include "cli/investigate_causes.h"
 #include "diagnose/diff.h"
+#include "diagnose/endings.h"
 #include "report/verdict.h"
 #include "trace/reader.h"
 
@@ -25,10 +26,6 @@ struct Round {
   Recording recording;
   Report report;
 };
-
-Finding note(std::string summary, std::string fix = "") {
-  return {.cause = "coverage", .summary = std::move(summary), .fix = std::move(fix)};
-}
 
 void tell_result(const Report& report) {
   std::string line(verdict_name(report.verdict));
@@ -104,7 +101,7 @@ class Investigation {
 
   // A run with changes of ours may fail, and what has been found by then still stands.
   void note_failure(const std::string& what, const InputError& error) {
-    notes_.push_back(note(fmt::format("{} failed, so more causes may be hidden: {}", what, error.what())));
+    notes_.push_back(reason(fmt::format("{} failed, so more causes may be hidden: {}", what, error.what()), ""));
     tell("warning", notes_.back().summary);
   }
 
@@ -143,8 +140,8 @@ class Investigation {
     if (repeats_) return;
     tell("warning", "a does not repeat: two runs of it differ");
     if (round.report.verdict == Verdict::rounding) {
-      notes_.push_back(note("a does not repeat: two runs of it differ by rounding.",
-                            "for the same bits, use deterministic algorithms and a fixed thread count."));
+      notes_.push_back(reason("a does not repeat: two runs of it differ by rounding.",
+                              "for the same bits, use deterministic algorithms and a fixed thread count."));
     }
     round = pin_set_up(Side::a, std::move(round));
     set_aside_own_targets(round);
@@ -176,9 +173,9 @@ class Investigation {
     if (!round.pins.batches || has_targets(reference_) || std::erase_if(round.report.findings, in_loss) == 0) return;
     if (std::exchange(targets_noted_, true)) return;
     notes_.push_back(
-        note("With a's batches the loss still differs, but it is hand-written, so its targets could not be fed. The "
-             "loss and the gradients were not judged.",
-             "give both runs the same data, and investigate again."));
+        reason("With a's batches the loss still differs, but it is hand-written, so its targets could not be fed. The "
+               "loss and the gradients were not judged.",
+               "give both runs the same data, and investigate again."));
   }
 
   void find_operator(PinnedFinding& cause) {
@@ -205,7 +202,7 @@ class Investigation {
     const bool reasons_first = report.verdict == Verdict::inconclusive;
     report.notes.insert(reasons_first ? report.notes.end() : report.notes.begin(), notes_.begin(), notes_.end());
     if (pins != Pins())
-      report.notes.push_back(note(fmt::format("In the last comparison, b ran with {}.", describe(pins))));
+      report.notes.push_back(reason(fmt::format("In the last comparison, b ran with {}.", describe(pins)), ""));
     return report;
   }
 

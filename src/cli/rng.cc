@@ -10,11 +10,11 @@
 
 #include "cli/command.h"
 #include "cli/console.h"
-#include "cli/whole_number.h"
 #include "random/portable.h"
 #include "random/torch_cpu.h"
 #include "random/torch_cuda.h"
 #include "report/text.h"
+#include "trace/reader.h"
 #include "trace/split.h"
 
 namespace traindiff {
@@ -32,6 +32,17 @@ template <typename Range, typename Name>
   std::vector<std::string_view> names;
   std::ranges::transform(known, std::back_inserter(names), name);
   throw InputError(fmt::format("there is no {} '{}'. The known ones are {}.", what, given, fmt::join(names, ", ")));
+}
+
+// As torch.manual_seed takes it: a negative one wraps around.
+uint64_t parse_seed(std::string_view text) {
+  const auto read = [&](auto value) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size())
+      throw InputError(fmt::format("--seed: '{}' is not a whole number of at most 64 bits.", text));
+    return static_cast<uint64_t>(value);
+  };
+  return text.starts_with('-') ? read(int64_t{}) : read(uint64_t{});
 }
 
 DType parse_dtype(const std::string& name) {

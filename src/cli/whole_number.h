@@ -21,15 +21,4 @@ inline int64_t whole_number(std::string_view text, int64_t smallest) {
   return value;
 }
 
-// As torch.manual_seed takes it: a negative one wraps around. Throws InputError.
-inline uint64_t parse_seed(std::string_view text) {
-  const auto read = [&](auto value) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size())
-      throw InputError(fmt::format("--seed: '{}' is not a whole number of at most 64 bits.", text));
-    return static_cast<uint64_t>(value);
-  };
-  return text.starts_with('-') ? read(int64_t{}) : read(uint64_t{});
-}
-
 }  // namespace traindiff

@@ -20,9 +20,6 @@ namespace traindiff {
 // Without --steps, this many steps of each newly built model are detailed.
 inline constexpr int64_t kDetailedSteps = 20;
 
-// A brief step keeps a summary of each sample only for batches up to this size, so that it stays near 2 KB.
-inline constexpr size_t kBriefSamples = 64;
-
 // Not thread-safe: the binding relies on Python's lock.
 class Recorder {
  public:

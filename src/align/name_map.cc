@@ -149,11 +149,16 @@ std::optional<std::string> apply(const NameMap::Entry& entry, std::string_view n
 }
 
 std::optional<size_t> NameMap::sliced_axis(std::string_view name, bool in_b) const {
+  std::optional<size_t> axis;
+  size_t deepest = 0;
   for (const Entry& entry : entries_) {
     const std::string& own = in_b ? entry.b : entry.a;
-    if (traindiff::apply({own, own}, name)) return in_b ? entry.axis_b : entry.axis_a;
+    const size_t depth = 1 + static_cast<size_t>(std::ranges::count(own, '.'));
+    if (depth <= deepest || !traindiff::apply({own, own}, name)) continue;
+    deepest = depth;
+    axis = in_b ? entry.axis_b : entry.axis_a;
   }
-  return std::nullopt;
+  return axis;
 }
 
 std::optional<std::string> NameMap::translate(std::string_view name) const {

@@ -16,8 +16,6 @@ namespace traindiff::curves {
 namespace {
 
 constexpr size_t kFewestToCheck = 3;
-// A spike this many values before a NaN is its beginning.
-constexpr int64_t kSpikeBeforeNan = 40;
 constexpr double kCollapsedScale = 1e-4;
 
 // Gives a series' values for rising steps.
@@ -57,7 +55,7 @@ void judge_curve(const logs::Log& log, std::optional<int64_t> nan_step, Report& 
     progress.add(signs);
   }
   if (std::optional<Finding> spike = spikes.finish()) {
-    const bool leads_to_nan = nan_step && *spike->step + kSpikeBeforeNan * interval >= *nan_step;
+    const bool leads_to_nan = nan_step && *spike->step + health::kSpikeBeforeNan * interval >= *nan_step;
     spike->fix += fmt::format(" To see its batches and layers, run {}.", record_command(log, spike->step, "run"));
     (leads_to_nan ? report.notes : report.findings).push_back(std::move(*spike));
   } else if (!nan_step) {

@@ -49,8 +49,7 @@ const char* factor_fix(double factor) {
   if (std::abs(std::max(factor, 1 / factor) * std::numbers::ln2 - 1) < 1e-3)
     return "one loss is in bits and the other in nats; use one logarithm.";
   return "check whether one run sums what the other averages: over tokens, micro-batches or ranks. It may be only in "
-         "the "
-         "printed number.";
+         "the printed number.";
 }
 
 // A shift, a factor or an offset, whichever leaves least.

@@ -14,8 +14,6 @@ using Layer = Details::Layer;
 constexpr size_t kMostErrorRows = 64;
 constexpr int kMostKeptSteps = 4;
 constexpr size_t kShownProbes = 6;
-// As the noise model has it.
-constexpr double kTwinGain = 10;
 
 void raise_error(std::vector<float>& errors, size_t module, float error) {
   if (errors.size() <= module) errors.resize(module + 1, NAN);
@@ -102,7 +100,7 @@ class PairDetails {
     if (layer && tensor.error) {
       details_.note_error(*layer, tensor.module, *tensor.error);
       double& floor = details_.errors.back().floors.at(static_cast<size_t>(*layer));
-      floor = std::max(floor, kTwinGain * gap.noise);
+      floor = std::max(floor, kNoiseGain * gap.noise);
     }
     if (!keeps_) return;
     tensor.role = std::move(role);

@@ -112,8 +112,7 @@ void explain_streams(const StepPair& step, const Event& draw_a, const Event& dra
                   : step.a.step().index != step.b.step().index
                       ? "save the generator's state in the checkpoint, and restore it on resuming."
                       : "look for a draw or a reseeding that only one run makes before this step (an evaluation, a "
-                        "loader's iterator, "
-                        "a layer that is built), and move it to a generator of its own.";
+                        "loader's iterator, a layer that is built), and move it to a generator of its own.";
   } else {
     const bool in_b = stop_b != b.end();
     finding.run = stop_a == a.end() ? Side::b : in_b ? Side::both : Side::a;

@@ -23,7 +23,7 @@ constexpr double kPartedWeights = 100 * kFloat32Unit;
 // With b brought to a's size.
 Gap measure_direction(const Fingerprint& a, const Fingerprint& b, bool transposed, double factor_a) {
   const Gap plain = measure(a, b, transposed, factor_a);
-  const double factor = plain.fit == Gap::Fit::grids ? 1 + plain.scale : plain.norm_b / plain.norm_a;
+  const double factor = factor_of(plain);
   return plain.same_bits || !(factor > 0) || !std::isfinite(factor) ? plain
                                                                     : measure(a, b, transposed, factor_a, 1 / factor);
 }

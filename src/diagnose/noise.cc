@@ -23,9 +23,6 @@ constexpr double kManyFlipsGain = 4;
 // One flip among n values is an error of 1/sqrt(n), and has a chance of n e. It passes G sqrt(e) once in G^2 times.
 constexpr double kOneFlipGain = 100;
 
-// A twin whose weights are nudged by one unit tracks harmless error to within about 3 times.
-constexpr double kNoiseGain = 10;
-
 double few_values_gain(const Gap& gap) {
   return gap.count <= 1 ? 100 : gap.count == 2 ? 10 : gap.count <= kFewValues ? 3 : 1;
 }
@@ -86,6 +83,8 @@ bool is_pure_factor(const Gap& gap, const Incoming& incoming) {
   return gap.fit == Gap::Fit::grids && gap.count > 1 && gap.rest <= tolerance(incoming, gap) &&
          gap.rest < gap.error / 4;
 }
+
+double factor_of(const Gap& gap) { return gap.fit == Gap::Fit::grids ? 1 + gap.scale : gap.norm_b / gap.norm_a; }
 
 bool has_kink(std::string_view operators) {
   // Parts of names. A compiled graph or a hand-written function may hold anything.

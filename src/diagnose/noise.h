@@ -22,6 +22,8 @@ inline constexpr double kBackwardGain = 200;
 // On top of those, for code that is many modules deep with nothing recorded between them.
 inline constexpr double kOpaqueGain = 10;
 
+// A twin whose weights are nudged by one unit tracks harmless error to within about 3 times.
+inline constexpr double kNoiseGain = 10;
 // A sum of this few values can cancel to nearly nothing by chance.
 inline constexpr int64_t kFewValues = 4;
 
@@ -50,6 +52,8 @@ bool is_fault_despite_flips(const Gap& gap, const Incoming& incoming, double for
 
 // Whether b is a times a constant, and nothing else to speak of.
 bool is_pure_factor(const Gap& gap, const Incoming& incoming);
+// b over a: by the grids, or else by the norms.
+double factor_of(const Gap& gap);
 
 // Whether any of these operators has a derivative that jumps, as ReLU's does, or an output that does, as top-k's does.
 bool has_kink(std::string_view operators);

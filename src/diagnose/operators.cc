@@ -42,6 +42,8 @@ std::string operators_text(const CallPair& call) {
   return parts.empty() ? "" : fmt::format(" {}.", fmt::join(parts, "; "));
 }
 
+std::string loss_operators(const Event& loss) { return " " + text(loss.attributes, "@operators").value_or("") + " "; }
+
 bool casts(const Call& call) { return call.operators.find(" ToCopy ") != std::string::npos; }
 
 }  // namespace traindiff

@@ -16,5 +16,7 @@ std::string operators_text(const CallPair& call);
 
 // Whether its own code converts a tensor to another type or device.
 bool casts(const Call& call);
+// Those of a loss's code, with a space on each side of every name, as a call has them.
+std::string loss_operators(const Event& loss);
 
 }  // namespace traindiff

@@ -56,7 +56,7 @@ bool pads_alike(const Attributes& named, const Attributes& counted) {
   });
 }
 
-// Both count the same values where there is no padding.
+// Padding that is only spelt otherwise, or a choice of whether to count it where there is none.
 bool is_idle(const std::string& key, const Attributes& a, const Attributes& b) {
   if (key.starts_with("padding") && !key.starts_with("padding_")) return pads_alike(a, b) || pads_alike(b, a);
   return key == "count_include_pad" && size_along(a, "padding", "0", 0) == 0 && size_along(a, "padding", "1", 0) == 0;
@@ -83,14 +83,10 @@ std::vector<SettingDifference> differing_settings(const Attributes& a, const Att
 }
 
 void blame_setting(const SettingDifference& difference, const std::string& subject, Finding& finding) {
-  const auto literal = [](const Value& value) {
-    const std::string shown = to_string(value);
-    return std::holds_alternative<std::string>(value) && shown != "None" ? fmt::format("\"{}\"", shown) : shown;
-  };
   finding.summary += fmt::format("{}{} is {} in a and {} in b.", finding.summary.empty() ? "" : " ", difference.key_a,
-                                 literal(difference.a), literal(difference.b));
+                                 literal_text(difference.a), literal_text(difference.b));
   finding.evidence.insert({{"attribute", difference.key_a}, {"a", difference.a}, {"b", difference.b}});
-  finding.fix = fmt::format("set {}={} on {} in b.", difference.key_b, literal(difference.a), subject);
+  finding.fix = fmt::format("set {}={} on {} in b.", difference.key_b, literal_text(difference.a), subject);
 }
 
 void blame_mode(const CallPair& call, Finding& finding) {

@@ -19,6 +19,15 @@ std::string precise(double value) {
   return fmt::format("{:.{}g}", value, near_one ? 8 : 5);
 }
 
+std::string setting_text(const Value& value) {
+  return std::holds_alternative<double>(value) ? fmt::format("{:.6g}", std::get<double>(value)) : to_string(value);
+}
+
+std::string literal_text(const Value& value) {
+  const std::string shown = to_string(value);
+  return std::holds_alternative<std::string>(value) && shown != "None" ? fmt::format("\"{}\"", shown) : shown;
+}
+
 std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 std::string plural(int64_t count, std::string_view noun) {

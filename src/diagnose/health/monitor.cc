@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace traindiff::health {
-namespace {
-
-// A spike this shortly before a NaN is its beginning.
-constexpr int64_t kSpikeToNan = 40;
-
-}  // namespace
 
 Monitor::Monitor(const Recording& recording, const Header& header)
     : first_step_(recording.steps.start), nonfinite_(recording.name, header), progress_(first_step_ == 0) {}
@@ -41,7 +35,7 @@ void Monitor::finish(const std::string& device, std::optional<double> peak_tflop
       return each.step >= nan_step && each.cause != "nonfinite.origin" && each.cause != "amp.scale";
     });
   std::optional<Finding> spike = spikes_.finish();
-  if (spike) (nan_step && *spike->step + kSpikeToNan >= *nan_step ? report.notes : findings).push_back(*spike);
+  if (spike) (nan_step && *spike->step + kSpikeBeforeNan >= *nan_step ? report.notes : findings).push_back(*spike);
   std::ranges::stable_sort(findings, {}, &Finding::step);
   if (!nan_step && !spike) progress_.finish(report);
   memory_.finish(report);

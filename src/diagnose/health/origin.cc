@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "diagnose/operators.h"
 #include "trace/split.h"
 
 namespace traindiff::health {
@@ -170,7 +171,7 @@ std::optional<Origin> in_detail(const IndexedStep& step, const MicroBatch& pass)
                    .time = step.time_of(*loss),
                    .located = true,
                    .tensor = &*loss->tensor,
-                   .operators = " " + text(loss->attributes, "@operators").value_or("") + " "});
+                   .operators = loss_operators(*loss)});
   }
   const auto is_scalar = [](const Event* loss) { return loss->tensor && loss->tensor->statistics.count == 1; };
   if (std::ranges::any_of(pass.losses, is_scalar)) return std::nullopt;
@@ -267,9 +268,7 @@ Origin backward_origin(const IndexedStep& step) {
       const bool has_loss =
           !pass.losses.empty() && pass.losses.front()->tensor && pass.losses.front()->tensor->statistics.count == 1;
       if (call == nullptr && !has_loss) first->stage = Stage::received;
-      first->operators = call != nullptr ? call->operators
-                         : has_loss      ? " " + text(pass.losses.front()->attributes, "@operators").value_or("") + " "
-                                         : "";
+      first->operators = call != nullptr ? call->operators : has_loss ? loss_operators(*pass.losses.front()) : "";
     };
     for (const Call* call : pass.calls) {
       for (const Slot& slot : call->input_gradients) consider(slot, [&] { return call; });

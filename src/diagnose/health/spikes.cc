@@ -83,7 +83,7 @@ bool is_spike(const Signs& now, std::span<const Signs> window, double first_loss
                           kShareOfLevel * std::abs(noise.level), undone * scale});
 }
 
-// The most that `read` gives before the steps that lead up to the spike.
+// The least and the most that `read` gives before the steps that lead up to the spike.
 template <typename Read>
 std::pair<double, double> range_of(std::span<const Signs> calm, Read read) {
   std::pair<double, double> range(INFINITY, -INFINITY);

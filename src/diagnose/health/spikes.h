@@ -11,6 +11,9 @@
 
 namespace traindiff::health {
 
+// A spike this many losses before a NaN is its beginning.
+inline constexpr int64_t kSpikeBeforeNan = 40;
+
 class SpikeRule {
  public:
   void add(const Signs& signs);

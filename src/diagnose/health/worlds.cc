@@ -70,7 +70,6 @@ Processes sort_processes(const std::vector<ProcessJournal>& journals) {
   std::map<std::tuple<std::string, int64_t, double>, size_t> latest;  // by launch, size and restart
   for (const ProcessJournal& journal : journals) {
     Process process = read_process(journal);
-    all.any_live |= process.is_live;
     if (process.failure && process.failure->slot == "command") {
       all.command = process.failure->attributes;
     } else if (number(process.header, "trains").value_or(0) == 0) {

@@ -42,7 +42,6 @@ struct Processes {
   std::vector<World> worlds;
   std::vector<Process> others;        // launchers, helpers, and scripts that failed before they trained
   std::optional<Attributes> command;  // how the recorded command ended, if it failed
-  bool any_live = false;
 };
 
 Processes sort_processes(const std::vector<ProcessJournal>& journals);

@@ -120,6 +120,8 @@ std::vector<Moments> read_moments(const State& state, size_t probes) {
 
 std::string class_of(const Event& group) { return text(group.attributes, "@class").value_or("optimizer"); }
 
+std::string label_of(const Event& group) { return group.name + "/" + group.slot; }
+
 std::optional<Formula> declared_formula(const Event& group) {
   const auto known = std::ranges::find(kClasses, class_of(group), &Class::name);
   if (known == kClasses.end() || !number(group.attributes, "lr")) return std::nullopt;

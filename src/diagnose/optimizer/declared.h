@@ -22,6 +22,8 @@ State read_state(const std::map<std::string_view, const Event*>& events);
 std::vector<Moments> read_moments(const State& state, size_t probes);
 
 std::string class_of(const Event& group);
+// Tells a group from the others of its step.
+std::string label_of(const Event& group);
 
 // Nothing for a class with no known formula.
 std::optional<Formula> declared_formula(const Event& group);

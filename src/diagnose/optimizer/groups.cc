@@ -6,24 +6,20 @@
 
 #include "diagnose/optimizer/declared.h"
 #include "diagnose/optimizer/settings.h"
+#include "diagnose/wording.h"
 
 namespace traindiff::optimizer {
 namespace {
 
-std::string label(const Event& group) { return group.name + "/" + group.slot; }
-
 const Event* find_group(const std::vector<const Event*>& groups, const std::string& wanted) {
-  const auto found = std::ranges::find_if(groups, [&](const Event* group) { return label(*group) == wanted; });
+  const auto found = std::ranges::find_if(groups, [&](const Event* group) { return label_of(*group) == wanted; });
   return found == groups.end() ? nullptr : *found;
 }
 
 Finding setting_finding(const Event& a, const Event& b, const std::string& key, int64_t step,
                         std::string_view parameter) {
   Finding finding = update_finding(cause_of(key).value_or("optim.rule"), step, parameter);
-  const auto spelled = [&](const Event& group) {
-    const Value& value = group.attributes.at(key);
-    return std::holds_alternative<double>(value) ? fmt::format("{:.6g}", std::get<double>(value)) : to_string(value);
-  };
+  const auto spelled = [&](const Event& group) { return setting_text(group.attributes.at(key)); };
   const size_t dot = key.find('.');
   const std::string name =
       dot == std::string::npos ? key : fmt::format("{}[{}]", key.substr(0, dot), key.substr(dot + 1));
@@ -81,7 +77,7 @@ void Groups::link(const StepPair& step) {
   for (auto& [labels, link] : links_) link.current = false;
   for (const ParameterPair& pair : step.parameters) {
     if (pair.a->group == nullptr || pair.b->group == nullptr) continue;
-    const Labels labels{label(*pair.a->group), label(*pair.b->group)};
+    const Labels labels{label_of(*pair.a->group), label_of(*pair.b->group)};
     by_parameter_.insert_or_assign(std::string(pair.a->name), labels);
     Link& link = links_[labels];
     if (!std::exchange(link.current, true)) {
@@ -101,7 +97,7 @@ void Groups::judge(const StepPair& step, Suspicions& suspicions) {
   if (replayed) {
     link(step);
   } else if (links_.empty() && groups_a.size() == 1 && groups_b.size() == 1) {
-    links_[{label(*groups_a.front()), label(*groups_b.front())}] = {.parameters = 1, .current = true};
+    links_[{label_of(*groups_a.front()), label_of(*groups_b.front())}] = {.parameters = 1, .current = true};
     if (!step.parameters.empty()) links_.begin()->second.parameter = step.parameters.front().a->name;
   }
   for (auto& [labels, link] : links_) {

@@ -175,8 +175,8 @@ void Port::reword_optimizer(Finding& finding) const {
           fmt::format(" No optimizer of {}'s has that formula, so it takes one of your own.", title_of(framework_b_));
     }
   }
-  const bool is_flag = key == "nesterov" || key == "amsgrad" || key == "centered";
-  const std::string argument = wanted && (sets_one || is_flag) ? optimizer_argument(update.class_b, key, *wanted) : "";
+  const std::string argument =
+      wanted && (sets_one || is_flag_argument(key)) ? optimizer_argument(update.class_b, key, *wanted) : "";
   if (argument.empty() || update.class_b.find('.') == std::string::npos) return;
   finding.fix = fmt::format("write `{}(..., {})` in b.", update.class_b, argument);
   if (key == "weight_decay" && finding.count < std::ssize(updates_)) {

@@ -7,6 +7,8 @@
 #include <array>
 #include <vector>
 
+#include "diagnose/wording.h"
+
 namespace traindiff::ports {
 namespace {
 
@@ -74,17 +76,13 @@ const Word* find_word(std::string_view framework, std::string_view class_name, s
   return word == kWords.end() ? nullptr : word;
 }
 
-std::string plain(const Value& value) {
-  return std::holds_alternative<double>(value) ? fmt::format("{:.6g}", std::get<double>(value)) : to_string(value);
-}
-
 std::string python_literal(const Value& value, Meaning meaning) {
   const std::string shown = to_string(value);
   if (meaning == Meaning::is_tanh) return shown == "tanh" ? "True" : "False";
   if (meaning == Meaning::negation) return shown == "True" ? "False" : "True";
   if (const auto* real = std::get_if<double>(&value); real != nullptr && meaning == Meaning::complement)
     return fmt::format("{:.12g}", 1 - *real);
-  return std::holds_alternative<std::string>(value) && shown != "None" ? fmt::format("\"{}\"", shown) : shown;
+  return literal_text(value);
 }
 
 // A tuple is recorded as `stride.0` and `stride.1`.
@@ -134,12 +132,13 @@ std::string layer_arguments(std::string_view framework, std::string_view class_n
                      elements.size() == 1 ? elements.front() : fmt::format("({})", fmt::join(elements, ", ")));
 }
 
+bool is_flag_argument(std::string_view key) { return key == "nesterov" || key == "amsgrad" || key == "centered"; }
+
 std::string optimizer_argument(std::string_view class_name, std::string_view key, double value) {
   const Word* word = find_word(class_name.substr(0, class_name.find('.')), class_name, key);
   if (word == nullptr && key.ends_with(']')) return "";
-  const bool is_flag = key == "nesterov" || key == "amsgrad" || key == "centered";
   return fmt::format("{}={}", word != nullptr ? word->keyword : key,
-                     is_flag ? to_string(Value(value != 0)) : real_literal(value));
+                     is_flag_argument(key) ? to_string(Value(value != 0)) : real_literal(value));
 }
 
 std::optional<std::string> optimizer_for(std::string_view framework, const optimizer::Formula& formula) {
@@ -177,7 +176,7 @@ std::optional<std::string> optimizer_for(std::string_view framework, const optim
 
 bool is_default(std::string_view framework, std::string_view class_name, std::string_view key, const Value& value) {
   const Word* word = find_word(framework, class_name, key);
-  return word != nullptr && !word->usual.empty() && plain(value) == word->usual;
+  return word != nullptr && !word->usual.empty() && setting_text(value) == word->usual;
 }
 
 }  // namespace traindiff::ports

@@ -27,6 +27,8 @@ std::string layer_arguments(std::string_view framework, std::string_view class_n
 // The same for an optimizer, whose class has its module's name before it. Empty if it has no such argument.
 std::string optimizer_argument(std::string_view class_name, std::string_view key, double value);
 
+// Whether an optimizer takes it as True or False.
+bool is_flag_argument(std::string_view key);
 // A constructor call for an optimizer that follows the formula, if the framework has one.
 std::optional<std::string> optimizer_for(std::string_view framework, const optimizer::Formula& formula);
 

@@ -25,7 +25,7 @@ class RankPlaces {
 // a's name for one of b's modules or parameters; b's own if it has no partner.
 std::string name_in_a(const StepPair& step, const std::string& name);
 
-// b's ranks whose samples differ in this tensor. Empty if all do, or if b is one process.
+// b's ranks whose samples differ in this tensor. Empty if that can't be told, or if b is one process.
 ranks::RankList ranks_apart(const StepPair& step, const PassPair& pass, const TensorPair& tensors, const Call* maker);
 
 }  // namespace traindiff

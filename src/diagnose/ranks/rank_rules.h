@@ -74,7 +74,7 @@ class RankRules {
 std::vector<std::vector<ranks::Holder>> copies_of(const ranks::Spread& spread,
                                                   const Fingerprint* (*tensor)(const Parameter&));
 
-// Counts `finding` as one more place of the last one, if that has the same cause.
+// Counts `finding` as one more place of an earlier one with its cause and phase, or else adds it.
 void add_place(std::vector<Finding>& findings, Finding finding);
 
 }  // namespace traindiff

@@ -9,11 +9,6 @@
 #include "diagnose/ranks/rank_rules.h"
 
 namespace traindiff {
-namespace {
-
-std::string label(const Event& group) { return group.name + "/" + group.slot; }
-
-}  // namespace
 
 void RankSettingsRule::judge(const IndexedStep& step, std::vector<Finding>& findings) {
   if (step.step().detailed) links_.clear();
@@ -26,15 +21,16 @@ void RankSettingsRule::judge(const IndexedStep& step, std::vector<Finding>& find
       if (first == nullptr) {
         first = &holder;
       } else if (std::exchange(linked_to[group], first->parameter->group) != first->parameter->group) {
-        links_.try_emplace(
-            {{first->rank->number, label(*first->parameter->group)}, {holder.rank->number, label(*group)}},
-            spread.name);
+        links_.try_emplace({{first->rank->number, optimizer::label_of(*first->parameter->group)},
+                            {holder.rank->number, optimizer::label_of(*group)}},
+                           spread.name);
       }
     }
   }
   std::map<Group, const Event*> groups;
   for (const ranks::Rank& rank : step.ranks->all) {
-    for (const Event* group : rank.step.all(Kind::optimizer)) groups[{rank.number, label(*group)}] = group;
+    for (const Event* group : rank.step.all(Kind::optimizer))
+      groups[{rank.number, optimizer::label_of(*group)}] = group;
   }
   for (const auto& [link, parameter] : links_) {
     const auto first = groups.find(link.first);

@@ -47,10 +47,7 @@ Makeup makeup(const IndexedStep& step, const Parameter& parameter) {
 }
 
 // An optimizer that has its own copy of the weights may take the gradient away within the backward pass.
-bool is_updated_unseen(const Parameter& parameter) {
-  return parameter.applied == nullptr && parameter.updated != nullptr &&
-         parameter.updated->hash != parameter.weight().hash;
-}
+bool is_updated_unseen(const Parameter& parameter) { return parameter.applied == nullptr && is_moved(parameter); }
 
 // A gradient of pure rounding in one run can be exactly zero in the other.
 bool gradients_differ(const Inquiry& inquiry, const ParameterPair& pair) {

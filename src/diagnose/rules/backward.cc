@@ -47,9 +47,7 @@ std::vector<GradientPlace> places_of(const PassPair& pass, double factor, bool p
 bool can_flip(const Inquiry& inquiry) {
   const auto kinked = [](const IndexedStep& step) {
     return std::ranges::any_of(step.micro_batches, [](const MicroBatch& micro_batch) {
-      const auto in_loss = [](const Event* loss) {
-        return has_kink(" " + text(loss->attributes, "@operators").value_or("") + " ");
-      };
+      const auto in_loss = [](const Event* loss) { return has_kink(loss_operators(*loss)); };
       return std::ranges::any_of(micro_batch.losses, in_loss) ||
              std::ranges::any_of(micro_batch.calls, [](const Call* call) { return has_kink(call->operators); });
     });

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "diagnose/generators.h"
+#include "diagnose/operators.h"
 #include "diagnose/ranks/factors.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/settings.h"
@@ -135,8 +136,7 @@ class LossCase {
 
  private:
   bool differs(const Gap& gap) const {
-    const bool kinked =
-        has_kink(" " + text(a_.event->attributes, "@operators").value_or("") + " ") && inquiry_.forward.error > 0;
+    const bool kinked = has_kink(loss_operators(*a_.event)) && inquiry_.forward.error > 0;
     return kinked ? is_fault_despite_flips(gap, incoming_, inquiry_.forward.error, false) : is_fault(gap, incoming_);
   }
 
@@ -163,7 +163,7 @@ class LossCase {
   void judge_in_parallel(const Gap* gap) {
     const double slack = 1e-3 + (4 * incoming_.unit) + inquiry_.forward.error;
     const StepPair& step = inquiry_.step;
-    const double ratio = gap == nullptr ? 1 : gap->fit == Gap::Fit::grids ? 1 + gap->scale : gap->norm_b / gap->norm_a;
+    const double ratio = gap == nullptr ? 1 : factor_of(*gap);
     const double fitted = ratio > 0 && std::isfinite(ratio) ? ratio : 1;
     const std::optional<double> counts = nearest_counts(fitted, slack, step);
     Gap rest;

@@ -51,8 +51,6 @@ Norms norms_of(const StepPair& step, bool is_b) {
   return norms;
 }
 
-double factor_of(const Gap& gap) { return gap.fit == Gap::Fit::grids ? 1 + gap.scale : gap.norm_b / gap.norm_a; }
-
 bool is_factor(const GradientFault& fault) {
   const Gap& gap = fault.gap;
   if (gap.fit != Gap::Fit::grids || gap.count == 1) return !gap.nonfinite_differs;

@@ -17,6 +17,11 @@
 
 namespace traindiff {
 
+// Whether the step changed its bits.
+inline bool is_moved(const Parameter& parameter) {
+  return parameter.updated != nullptr && parameter.updated->hash != parameter.weight().hash;
+}
+
 // What each run's ranks show against each other. It is a fault if only one run has it.
 class RanksRule {
  public:

@@ -19,27 +19,23 @@ constexpr double kSignFlipGain = 10;
 // Fewer values than this can be proportional by chance.
 constexpr int64_t kFewestProportional = 4;
 
-bool moved(const Parameter& parameter) {
-  return parameter.updated != nullptr && parameter.updated->hash != parameter.weight().hash;
-}
-
 size_t training_passes(const IndexedStep& step) {
   return static_cast<size_t>(std::ranges::count(step.micro_batches, true, &MicroBatch::trains));
 }
 
 bool judge_frozen(Inquiry& inquiry, const ParameterPair& pair) {
   const StepPair& step = inquiry.step;
-  const bool in_b = moved(*pair.a);
-  if (in_b == moved(*pair.b) || !pair.gradient || step.lacks_ranks()) return false;
+  const bool in_b = is_moved(*pair.a);
+  if (in_b == is_moved(*pair.b) || !pair.gradient || step.lacks_ranks()) return false;
   const Parameter& still = in_b ? *pair.b : *pair.a;
   const IndexedStep& run = in_b ? step.b : step.a;
   const IndexedStep& other = in_b ? step.a : step.b;
-  // An optimizer that took it and left it unchanged had a zero rate or too small an update. And with no optimizer,
-  // a run's last update may have come after its model was freed.
   // An optimizer that has copies of the weights leaves the last update to a script that may have ended.
   if (still.updated == nullptr && std::ranges::any_of(run.parameters, &Parameter::is_optimizers_copy)) return false;
-  const bool updates_others = std::ranges::any_of(run.parameters, moved);
+  const bool updates_others = std::ranges::any_of(run.parameters, is_moved);
   const bool never_updates = training_passes(run) > training_passes(other);
+  // An optimizer that took it and left it unchanged had a zero rate or too small an update. And with no optimizer,
+  // a run's last update may have come after its model was freed.
   if (still.applied != nullptr || is_zero(*still.gradient()) || !(run.has_optimizer || updates_others || never_updates))
     return false;
   if (!run.has_optimizer && !never_updates && inquiry.gradient_gap(pair, 1).freedom == 0 && !pair.gradient->same_bits)

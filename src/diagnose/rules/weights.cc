@@ -149,7 +149,7 @@ void WeightRule::judge_list(Inquiry& inquiry, const std::vector<ParameterPair>& 
     const bool untouched = has_gradients && pair.a->trainable() && pair.b->trainable() &&
                            pair.a->gradient() == nullptr && pair.b->gradient() == nullptr;
     // Running statistics do not enter training, but they do decide every evaluation.
-    const bool runs = pair.a->updated != nullptr && pair.a->updated->hash != pair.a->weight().hash;
+    const bool runs = is_moved(*pair.a);
     if (!known && !(buffers && runs) &&
         (untouched || inquiry.outcome().value_or(1) < kBackwardGain * kFloat32Unit * std::min(1.0, gap.error / 1e-3))) {
       finding.summary = "The starting values differ, but no result depends on them.";

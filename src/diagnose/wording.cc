@@ -37,7 +37,8 @@ std::string plural(int64_t count, std::string_view noun) {
 std::string bytes_text(double bytes) {
   size_t unit = 0;
   constexpr std::array kUnits = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB"};
-  for (; std::abs(bytes) >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  // To three digits, 999.5 would print as 1e+03.
+  for (; std::abs(bytes) >= 999.5 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
   return fmt::format("{:.3g} {}", bytes, kUnits[unit]);
 }
 

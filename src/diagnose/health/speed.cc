@@ -32,7 +32,8 @@ constexpr double kStarved = 0.3;
 double total_of(const Times& times) { return std::accumulate(times.seconds.begin(), times.seconds.end(), 0.0); }
 
 std::string seconds_text(double seconds) {
-  return seconds < 1 ? fmt::format("{:.3g} ms", 1000 * seconds) : fmt::format("{:.3g} s", seconds);
+  // To three digits, 999.5 ms would print as 1e+03.
+  return seconds < 0.9995 ? fmt::format("{:.3g} ms", 1000 * seconds) : fmt::format("{:.3g} s", seconds);
 }
 
 template <typename Read>

@@ -197,7 +197,7 @@ std::string number_like(Log& counted, const Log& other) {
   counted.numbering = other.numbering == Numbering::counted ? Numbering::counted : Numbering::own;
   return fmt::format("{} has no step numbers, so its first entry was taken for {} of {}{}.", counted.name,
                      other.step_text(start), other.name,
-                     interval > 1 ? fmt::format(", and the next for every {}th", interval) : "");
+                     interval > 1 ? fmt::format(", and the others for steps {} apart", interval) : "");
 }
 
 // One log's "steps" may be samples or tokens. That is believed only if the values bear it out.

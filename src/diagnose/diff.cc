@@ -109,6 +109,7 @@ void merge(Report& all, const Report& one) {
     all.verdict = one.verdict;
     all.notes.insert(all.notes.begin(), one.notes.begin(), one.notes.end());
   }
+  add(all.notes, one.notes);
   add(all.findings, one.findings);
   std::ranges::stable_sort(all.findings, {},
                            [](const Finding& finding) { return std::pair(finding.step, finding.phase); });

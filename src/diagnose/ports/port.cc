@@ -25,7 +25,7 @@ constexpr auto kPhrases = std::to_array<Phrase>({
      "call `model.train()` in b before this step: `model.eval()` and `Model.evaluate` leave it in eval mode."},
     {"model.train()", "model.set_train()", "model.train()"},
     {".eval()", ".set_train(False)", ".eval()"},
-    {"zero_grad()", "a reset of the accumulated gradients", "clear_grad()"},
+    {"call zero_grad()", "reset the accumulated gradients", "call clear_grad()"},
     {"requires_grad=True", "requires_grad=True", "stop_gradient=False"},
     {"requires_grad=False", "requires_grad=False", "stop_gradient=True"},
     {"scaler.unscale_(optimizer)", "`gradients = scaler.unscale(gradients)`", "scaler.unscale_(optimizer)"},

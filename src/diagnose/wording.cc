@@ -19,6 +19,15 @@ std::string precise(double value) {
   return fmt::format("{:.{}g}", value, near_one ? 8 : 5);
 }
 
+std::string setting_text(const Value& value) {
+  return std::holds_alternative<double>(value) ? fmt::format("{:.6g}", std::get<double>(value)) : to_string(value);
+}
+
+std::string literal_text(const Value& value) {
+  const std::string shown = to_string(value);
+  return std::holds_alternative<std::string>(value) && shown != "None" ? fmt::format("\"{}\"", shown) : shown;
+}
+
 std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 std::string plural(int64_t count, std::string_view noun) {
@@ -28,7 +37,8 @@ std::string plural(int64_t count, std::string_view noun) {
 std::string bytes_text(double bytes) {
   size_t unit = 0;
   constexpr std::array kUnits = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB"};
-  for (; std::abs(bytes) >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  // To three digits, 999.5 would print as 1e+03.
+  for (; std::abs(bytes) >= 999.5 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
   return fmt::format("{:.3g} {}", bytes, kUnits[unit]);
 }
 

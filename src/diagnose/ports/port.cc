@@ -25,7 +25,7 @@ constexpr auto kPhrases = std::to_array<Phrase>({
      "call `model.train()` in b before this step: `model.eval()` and `Model.evaluate` leave it in eval mode."},
     {"model.train()", "model.set_train()", "model.train()"},
     {".eval()", ".set_train(False)", ".eval()"},
-    {"zero_grad()", "a reset of the accumulated gradients", "clear_grad()"},
+    {"call zero_grad()", "reset the accumulated gradients", "call clear_grad()"},
     {"requires_grad=True", "requires_grad=True", "stop_gradient=False"},
     {"requires_grad=False", "requires_grad=False", "stop_gradient=True"},
     {"scaler.unscale_(optimizer)", "`gradients = scaler.unscale(gradients)`", "scaler.unscale_(optimizer)"},
@@ -175,8 +175,8 @@ void Port::reword_optimizer(Finding& finding) const {
           fmt::format(" No optimizer of {}'s has that formula, so it takes one of your own.", title_of(framework_b_));
     }
   }
-  const bool is_flag = key == "nesterov" || key == "amsgrad" || key == "centered";
-  const std::string argument = wanted && (sets_one || is_flag) ? optimizer_argument(update.class_b, key, *wanted) : "";
+  const std::string argument =
+      wanted && (sets_one || is_flag_argument(key)) ? optimizer_argument(update.class_b, key, *wanted) : "";
   if (argument.empty() || update.class_b.find('.') == std::string::npos) return;
   finding.fix = fmt::format("write `{}(..., {})` in b.", update.class_b, argument);
   if (key == "weight_decay" && finding.count < std::ssize(updates_)) {

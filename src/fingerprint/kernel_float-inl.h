@@ -7,7 +7,6 @@
 #define TRAINDIFF_KERNEL_FLOAT_INL_H
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -31,8 +30,9 @@ inline constexpr int kFloatParts = kGridSide / kFloatLanes;
 
 // Where float16 is converted in software, its Inf and NaN come out as numbers above its largest.
 inline constexpr float kLargestFloat16 = 65504;
-// How far to read ahead: about what memory delivers while it answers one request, with a margin.
-inline constexpr int kPrefetchBytes = 2048;
+// Memory is read this far ahead, into the second-level cache, which can have more requests under way than the first.
+inline constexpr int kPrefetchBytes = 16384;
+inline constexpr int kSecondLevel = 2;
 
 HWY_INLINE hn::Vec<Floats> load_floats(const float* from) { return hn::LoadU(Floats(), from); }
 
@@ -54,6 +54,18 @@ HWY_INLINE hn::Vec<Hashes> hash_products(hn::Vec<Floats> x, const uint32_t* keys
 #else
   const auto odd = hn::BitCast(Words(), hn::ShiftRight<32>(hn::BitCast(Hashes(), x)));
   return hn::Add(even, hn::MulEven(odd, hn::LoadU(Words(), keys + 1)));
+#endif
+}
+
+// Adds 1 where `bits` are those of +0 or -0. It is done in integers, since the floating-point units are the busiest.
+HWY_INLINE hn::Vec<Words> count_zeros(hn::Vec<Words> counts, hn::Vec<Words> bits) {
+  const auto magnitude = hn::Set(Words(), 0x7FFFFFFF);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Two instructions, where the portable form takes four.
+  const auto is_zero = _mm512_testn_epi32_mask(bits.raw, magnitude.raw);
+  return {_mm512_mask_add_epi32(counts.raw, is_zero, counts.raw, hn::Set(Words(), 1).raw)};
+#else
+  return hn::Sub(counts, hn::VecFromMask(Words(), hn::Eq(hn::And(bits, magnitude), hn::Zero(Words()))));
 #endif
 }
 
@@ -89,19 +101,17 @@ HWY_INLINE void add_group(const T* data, const ColumnKeys& keys, int column, int
   for (int part = 0; part < kFloatParts; ++part) {
     const int lane = part * kFloatLanes;
     auto x = load_floats(data + lane);
-    // Doubling the bits drops the sign. The floating-point units are the busiest, so this is done in integers.
-    auto is_zero = hn::Eq(hn::Add(hn::BitCast(Words(), x), hn::BitCast(Words(), x)), hn::Zero(Words()));
     if constexpr (kPartial) {
       const auto inside = hn::Lt(hn::Iota(d, 0), hn::Set(d, static_cast<float>(count - lane)));
       band.min = hn::IfThenElse(inside, hn::Min(band.min, x), band.min);
       band.max = hn::IfThenElse(inside, hn::Max(band.max, x), band.max);
-      is_zero = hn::And(hn::RebindMask(Words(), inside), is_zero);
+      band.zeros = count_zeros(band.zeros, hn::BitCast(Words(), hn::IfThenElse(inside, x, hn::Set(d, 1))));
       x = hn::IfThenElseZero(inside, x);
     } else {
       band.min = hn::Min(band.min, x);
       band.max = hn::Max(band.max, x);
+      band.zeros = count_zeros(band.zeros, hn::BitCast(Words(), x));
     }
-    band.zeros = hn::Sub(band.zeros, hn::VecFromMask(Words(), is_zero));
     row.sums[part] = hn::Add(row.sums[part], hn::Xor(x, hn::Load(d, keys.signs + column + lane)));
     row.squares[part] = hn::MulAdd(x, x, row.squares[part]);
     row.hash = hn::Add(row.hash, hash_products(x, keys.keys + column + lane));
@@ -115,7 +125,7 @@ HWY_INLINE uint64_t add_row(const T* data, int columns, const T* end, int64_t ah
   FloatRow row;
   int column = 0;
   for (; column + kGridSide <= columns; column += kGridSide) {
-    hwy::Prefetch(data + ahead + column);
+    __builtin_prefetch(data + ahead + column, /*write=*/0, kSecondLevel);
     add_group<false>(data + column, keys, column, kGridSide, row, band);
   }
   if (const int rest = columns - column) {

@@ -41,9 +41,12 @@ size_t whole_end(std::string_view text, size_t first, Commas commas) {
     return at + 1 < text.size() && text[at] == mark && is_digit(text[at + 1]);
   };
   const size_t by_commas = groups_end(text, end, ',');
-  if (commas == Commas::group || is_before(by_commas, '.') || by_commas > end + 4) return by_commas;
+  if (commas == Commas::group || (by_commas > end && is_before(by_commas, '.')) || by_commas > end + 4)
+    return by_commas;
+  // Within a line, 1.234,5 is likelier to be two numbers.
   const size_t by_points = groups_end(text, end, '.');
-  return is_before(by_points, ',') || by_points > end + 4 ? by_points : end;
+  const size_t last = is_before(by_points, ',') ? digits_end(text, by_points + 1) : by_points;
+  return commas == Commas::cell && last == text.size() && (last > by_points || last > end + 4) ? by_points : end;
 }
 
 // Most numbers are some digits with at most a point. While those fit a double, one division is rounded rightly.
@@ -92,7 +95,7 @@ std::optional<Number> leading_number(std::string_view text, Commas commas) {
   size_t end = point;
   if (point < text.size()) {
     const size_t fraction = digits_end(text, point + 1);
-    const bool is_comma = commas == Commas::decimal && text[point] == ',' && fraction > point + 1 && point > sign &&
+    const bool is_comma = commas >= Commas::decimal && text[point] == ',' && fraction > point + 1 && point > sign &&
                           (fraction + 1 >= text.size() || text[fraction] != '.' || !is_digit(text[fraction + 1]));
     if (is_comma || (text[point] == '.' && (point > sign || fraction > point + 1))) end = fraction;
   }

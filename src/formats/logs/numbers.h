@@ -18,7 +18,8 @@ struct Number {
 enum class Commas : uint8_t {
   end_it,
   group,    // 1,000
-  decimal,  // 2,31; but in 1,234.5 it groups, and in 1.234,5 the point does
+  decimal,  // 2,31; but in 1,234.5 it groups
+  cell,     // the same, and in 1.234,5 the point does
 };
 
 // The number that `text` starts with, such as 2.1, -.5, 1e-4, nan or Infinity.

@@ -29,7 +29,10 @@ TEST(Numbers, AnyPrintedDoubleIsReadAsTheCLibraryReadsIt) {
 
 TEST(Numbers, CommasByTheirPlace) {
   EXPECT_EQ(leading_number("2,31", Commas::decimal)->value, 2.31);
-  EXPECT_EQ(leading_number("1.234,5", Commas::decimal)->value, 1234.5);
+  EXPECT_EQ(leading_number("1.234,5", Commas::cell)->value, 1234.5);
+  EXPECT_EQ(leading_number("1.234.567", Commas::cell)->value, 1234567);
+  EXPECT_EQ(leading_number("1.234", Commas::cell)->value, 1.234);
+  EXPECT_EQ(leading_number("1.234,5", Commas::decimal)->value, 1.234);
   EXPECT_EQ(leading_number("1,234.5", Commas::decimal)->value, 1234.5);
   EXPECT_EQ(leading_number("2,3.5", Commas::decimal)->value, 2);
   EXPECT_EQ(leading_number("1,000", Commas::group)->value, 1000);

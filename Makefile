@@ -18,7 +18,7 @@ PACKAGES := ccache g++ git libcli11-dev libfmt-dev libgmock-dev libgtest-dev lib
 TEST_PACKAGES := fish zsh $(if $(shell grep -sx ID=debian /etc/os-release),chromium fonts-dejavu-core)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-CPP := $(shell find src python tests bench -name '*.cc' -o -name '*.h' -o -name '*.cu')
+CPP := $(shell find src python tests bench packaging -name '*.cc' -o -name '*.h' -o -name '*.cu')
 # What `pip install` compiles or copies. Folders are listed so that a removed file counts as a change.
 INSTALLED := pyproject.toml CMakeLists.txt python/CMakeLists.txt docs/causes.md \
   $(shell find cmake src python/bindings) $(wildcard python/hook/*.py python/demos/*.py python/demos/libraries/*)
@@ -89,6 +89,7 @@ bench: build $(MSPROBE_VENV)/.requirements
 	python bench/step.py
 	python bench/peers.py
 	python bench/files.py
+	python bench/ranks.py
 
 bench-gpu: setup-venv
 	python bench/gpu.py

@@ -21,7 +21,7 @@ from ..._core import Fingerprint, Role
 from .readable import DTYPE_NAMES, Readable, as_integers
 
 _LANES = 16
-# A piece's temporaries take about 40 bytes for each element, so this keeps them under 200 MB.
+# A piece's temporaries take about 30 bytes for each element, so this keeps them under 150 MB.
 _PIECE_ELEMENTS = 1 << 22
 # Keys for indices below this stay on the device: 9 MB for columns, and up to 56 MB for rows.
 _KEPT_KEYS = 1 << 20

@@ -12,12 +12,12 @@ from typing import Callable
 
 import torch
 
-from traindiff._adapters.cuts import Cut, of_placements
-from traindiff._adapters.torch import cuda, internals
-from traindiff._adapters.torch.operators import Operators
-from traindiff._adapters.torch.readable import DTYPE_NAMES, Readable, as_integers, placed
-from traindiff._adapters.totals import Total
-from traindiff._core import Fingerprint, Role, take_fingerprint
+from ..._core import Fingerprint, Role, take_fingerprint
+from ..cuts import Cut, of_placements
+from ..totals import Total
+from . import cuda, internals
+from .operators import Operators
+from .readable import DTYPE_NAMES, Readable, as_integers, placed
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LARGEST_ELEMENT = 16  # bytes

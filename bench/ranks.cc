@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -313,9 +314,9 @@ class Rank {
     const Called own = reach(incoming);
     for (auto half = kHalves.rbegin(); half != kHalves.rend(); ++half) {
       const Called inner = reach(incoming);
-      for (auto each = half->layers.rbegin(); each != half->layers.rend(); ++each) {
-        const Readings term = linear_backward(*each, incoming);
-        if (!each->by_rows) emit(Kind::input_gradient, inner, "x", term);
+      for (const Linear& each : std::views::reverse(half->layers)) {
+        const Readings term = linear_backward(each, incoming);
+        if (!each.by_rows) emit(Kind::input_gradient, inner, "x", term);
       }
       norm_backward();
       incoming = half == kHalves.rbegin() ? replicated() : stream(layer);

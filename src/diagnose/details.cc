@@ -42,6 +42,7 @@ class PairDetails {
 
   void add_calls(const PassPair& pass) {
     std::vector<const CallPair*> calls;
+    calls.reserve(pass.calls.size());
     for (const CallPair& call : pass.calls) calls.push_back(&call);
     std::ranges::stable_sort(calls, {}, [](const CallPair* call) { return call->a->end; });
     for (const CallPair* call : calls) {
@@ -175,7 +176,9 @@ void Details::add_curves(Side run, const std::vector<RankStep>& ranks, int64_t f
 }
 
 bool Details::keeps_tensors(bool has_finding) {
-  return (kept_steps_ == 0 || (has_finding && kept_steps_ < kMostKeptSteps)) && ++kept_steps_ > 0;
+  if (kept_steps_ > 0 && (!has_finding || kept_steps_ >= kMostKeptSteps)) return false;
+  ++kept_steps_;
+  return true;
 }
 
 void Details::begin_errors(int64_t step) {

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "fingerprint/kernel.h"
 #include "fingerprint/keys.h"
@@ -63,7 +64,14 @@ HWY_INLINE hn::Vec<Counts> count(hn::Vec<Counts> counts, hn::Mask<Doubles> mask)
   return hn::Sub(counts, hn::BitCast(Counts(), hn::VecFromMask(Doubles(), mask)));
 }
 
-HWY_INLINE uint64_t total(hn::Vec<Counts> counts) { return hn::GetLane(hn::SumOfLanes(Counts(), counts)); }
+// SumOfLanes would do, but on AVX-512 GCC adds signed numbers in it, and a hash overflows those.
+template <typename Vector>
+HWY_INLINE uint64_t total(Vector counts) {
+  constexpr hn::DFromV<Vector> d;
+  HWY_ALIGN uint64_t lanes[hn::MaxLanes(d)];
+  hn::Store(counts, d, lanes);
+  return std::accumulate(std::begin(lanes), std::end(lanes), uint64_t{0});
+}
 
 // `keys` start at the multiple of 16 at or before the band's first column.
 inline HWY_NOINLINE void add_in_doubles(const Band& band, const ColumnKeys keys, SampleSums& sample) {

@@ -140,7 +140,7 @@ HWY_INLINE uint64_t add_row(const T* data, int columns, const T* end, int64_t ah
     hn::Store(row.sums[part], Floats(), lanes + part * kFloatLanes);
     band.squares[part] = hn::Add(band.squares[part], row.squares[part]);
   }
-  return hn::GetLane(hn::SumOfLanes(Hashes(), row.hash));
+  return total(row.hash);
 }
 
 HWY_INLINE void to_doubles(const float* lanes, hn::Vec<Doubles> (&out)[kDoubleParts]) {

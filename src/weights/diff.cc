@@ -165,6 +165,7 @@ class CheckpointComparison {
   void judge_shapes() {
     if (misfits_.empty()) return;
     std::vector<const Surveyed*> tensors;
+    tensors.reserve(misfits_.size());
     for (const Match* match : misfits_) tensors.push_back(match->a.front());
     const std::string a = shape_text(tensors.front()->fingerprint.shape);
     const std::string b = shape_text(misfits_.front()->b.front()->fingerprint.shape);
@@ -255,7 +256,7 @@ class CheckpointComparison {
     for (size_t i = 1; i < std::min(faults.size(), kNamedTensors + 1); ++i)
       finding.summary += fmt::format("{} {} by {}", i == 1 ? " The next are" : ",", faults[i]->a().name(),
                                      rough(faults[i]->distance.error()));
-    if (faults.size() > 1) finding.summary += ".";
+    if (faults.size() > 1) finding.summary += '.';
     report_.findings.push_back(std::move(finding));
   }
 

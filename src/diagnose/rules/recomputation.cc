@@ -24,7 +24,7 @@ std::optional<Slip> first_slip(const IndexedStep& step) {
     return std::nullopt;
   }
   std::multimap<std::string_view, const Call*> calls;
-  const std::vector<const Event*> repeats = step.all(Kind::recomputed_output);
+  const std::vector<const Event*>& repeats = step.all(Kind::recomputed_output);
   if (repeats.empty()) return std::nullopt;
   for (const MicroBatch& micro_batch : step.micro_batches) {
     for (const Call* call : micro_batch.calls) calls.emplace(call->name, call);

@@ -54,8 +54,8 @@ struct Job {
   uint8_t probe_count;
   uint8_t grid_rows;
   uint8_t grid_columns;
-  DType dtype;
-  Role role;
+  DType dtype = DType::float32;
+  Role role = Role::parameter;
 
   constexpr int cells() const { return grid_rows * grid_columns; }
   constexpr int result_size() const { return kSumsSize + cells(); }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "fingerprint/probes.h"
@@ -55,8 +56,8 @@ std::optional<Job> plan(Job job, const Block& block) {
   job.rows = block.rows.count;
   job.first_column = block.first_column;
   job.columns = block.columns;
-  for (auto axis = block.column_axes.rbegin(); axis != block.column_axes.rend(); ++axis)
-    job.axes[job.axis_count++] = {axis->count, axis->stride};
+  for (const auto& axis : std::views::reverse(block.column_axes))
+    job.axes[job.axis_count++] = {axis.count, axis.stride};
   job.samples = block.samples.count;
   job.column_tiles = column_tiles;
   job.tiles = tiles;

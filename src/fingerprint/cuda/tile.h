@@ -89,7 +89,7 @@ TRAINDIFF_RARE void add_carefully(const Job& job, const Share share, Shared& sha
     for (int row = share.first_row; row < share.rows; row += share.row_step) {
       const auto [value, word] = element_at(job, start + row * job.row_stride);
       hash += word * shared.row_keys[row];
-      if (value - value != 0) {
+      if (!std::isfinite(value)) {
         ++(value != value ? sums.nans : sums.infs);
         continue;
       }

@@ -68,7 +68,7 @@ class Cursor {
   template <typename Integer>
   Integer little_endian() {
     Integer value = 0;
-    std::memcpy(&value, take(sizeof(value)).data(), sizeof(value));
+    take(sizeof(value)).copy(reinterpret_cast<char*>(&value), sizeof(value));
     return value;
   }
 

@@ -17,7 +17,7 @@ inline nlohmann::json shallow_json(const Extent& bytes) {
   size_t depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '"') {
-      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
     } else if (text[at] == '}' || text[at] == ']') {
       depth -= depth > 0 ? 1 : 0;
     } else if ((text[at] == '{' || text[at] == '[') && ++depth > kDeepestNesting) {

@@ -192,7 +192,8 @@ std::optional<int64_t> join_epochs(std::vector<Points>& runs) {
   double scatter = 0;
   for (size_t i = 1; i < runs[0].size(); ++i) scatter += std::abs(runs[0][i].value - runs[0][i - 1].value);
   scatter /= static_cast<double>(runs[0].size() - 1);
-  if (!(start - next > std::max(scatter, 3 * (next - end)) && 3 * (start - end) > end - next)) return std::nullopt;
+  const bool carries_on = start - next > std::max(scatter, 3 * (next - end)) && 3 * (start - end) > end - next;
+  if (!carries_on) return std::nullopt;
   const int64_t length = runs[0].back().step + (runs[0].front().step == 0 ? runs[0][1].step : 0);
   if (length <= 0 || length > std::numeric_limits<int32_t>::max()) return std::nullopt;
   for (size_t i = 1; i < runs.size(); ++i) {

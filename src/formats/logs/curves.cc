@@ -215,6 +215,7 @@ void make_curves(Entries& entries, const Choices& choices, Log& log) {
   std::map<int32_t, Points> by_rank = points_by_rank(entries, *loss, chosen);
   if (by_rank.empty()) return;
   std::vector<Points> ranks;
+  ranks.reserve(by_rank.size());
   for (auto& [rank, points] : by_rank)
     ranks.push_back(
         points_of_rank(std::move(points), entries, run_was_named ? std::nullopt : choices.run, ranks.empty(), log));

@@ -36,7 +36,7 @@ constexpr std::array<uint32_t, 256> kCastagnoli = [] {
 template <typename Value>
 Value stored(std::string_view bytes) {
   Value value{};
-  std::memcpy(&value, bytes.data(), sizeof(value));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
   return value;
 }
 

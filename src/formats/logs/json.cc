@@ -183,7 +183,7 @@ void JsonReader::append(std::string_view line) {
   for (size_t at = 0; at < line.size(); ++at) {
     const char each = line[at];
     if (each == '"') {
-      while (++at < line.size() && line[at] != '"') at += line[at] == '\\' ? 1 : 0;
+      for (++at; at < line.size() && line[at] != '"'; ++at) at += line[at] == '\\' ? 1 : 0;
     } else if (each == '{' || each == '[') {
       if (++depth_ > kDeepestNesting)
         throw InputError(

@@ -146,7 +146,7 @@ class Scanner {
     if (is_one_of(word, {"train", "training"})) entries_.set_evaluating(false);
     const bool follows = !phrase_.empty() && start > 0 && line_[start - 1] == ' ' &&
                          last_word_.data() + last_word_.size() + 1 == word.data();
-    phrase_ = follows ? std::string_view(last_word_.data(), word.data() + word.size()) : word;
+    phrase_ = follows ? std::string_view(last_word_.data(), last_word_.size() + 1 + word.size()) : word;
     if (phrase_.size() > kLongestWord) phrase_ = word.substr(0, kLongestWord);
     last_word_ = word;
     unit_ = 0;

@@ -32,10 +32,13 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTRAINDIFF_PYTHON=OFF
 # Older ones can't compile the standard library's ranges.
 CLANG ?= 16
 
+# The tests start hundreds of Pythons, two at a time: those should neither compile the package nor fight for cores.
+PYTEST := python -m compileall -q python/traindiff && OMP_NUM_THREADS=1 pytest -n 2 --dist loadgroup tests/python
+
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup setup-venv packages build demo test test-mindspore test-gpu lint format bench bench-gpu fuzz zoo
+.PHONY: setup setup-venv packages build demo test test-long test-mindspore test-gpu lint format bench bench-gpu fuzz zoo
 
 # System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
 setup-venv:
@@ -61,7 +64,10 @@ test: setup-venv
 	@$(CONFIGURE) -B build-sanitized -DTRAINDIFF_DEVELOPER=ON -DTRAINDIFF_SANITIZE=ON
 	cmake --build build-sanitized --target tests
 	ctest --test-dir build-sanitized --output-on-failure --no-tests=error -j 2
-	pytest -n 2 --dist loadgroup tests/python
+	$(PYTEST) -m 'not long'
+
+test-long: setup-venv
+	$(PYTEST) -m long
 
 test-mindspore: setup
 	pytest tests/python -k mindspore

@@ -40,6 +40,7 @@ def test_one_setting_among_twelve_differences():
     assert "hunter" not in str(report)
 
 
+@pytest.mark.long
 def test_a_pair_that_matters_only_together():
     report = bisect(shell(), shell(*IDLE_STATEMENTS, **IDLE_VARIABLES, DEMO_LEFT=1, DEMO_RIGHT=1))
     assert culprits(report["findings"]) == ["DEMO_LEFT", "DEMO_RIGHT"]
@@ -47,6 +48,7 @@ def test_a_pair_that_matters_only_together():
     assert len(left_over(report)) == 10
 
 
+@pytest.mark.long
 def test_two_features_that_each_matter_and_one_that_does_not():
     report = bisect(shell(), shell("autocast = True", "loading = dict(shuffle=True, num_workers=1)"))
     assert culprits(report["findings"]) == ["amp", "shuffle"]
@@ -61,6 +63,7 @@ def test_other_bits_are_traced_and_stay_a_note():
     assert culprits(report["notes"][:1]) == ["torch.backends.cuda.flash_sdp_enabled"]
 
 
+@pytest.mark.long
 def test_a_fault_in_the_code_outlives_every_difference_and_a_vital_one_is_left_alone():
     report = bisect(shell(), shell("gain = lambda: float(os.environ['GAIN'])", GAIN=2, TZ="UTC"))
     assert [finding["cause"] for finding in report["findings"]] == ["model.forward"]
@@ -68,6 +71,7 @@ def test_a_fault_in_the_code_outlives_every_difference_and_a_vital_one_is_left_a
     assert "b fails with a's GAIN" in report["notes"][1]["summary"]
 
 
+@pytest.mark.long
 def test_a_reference_that_does_not_repeat_is_inconclusive_until_it_is_pinned():
     unseeded = shell("torch.seed()")
     report = bisect(unseeded, unseeded, status=3)
@@ -75,6 +79,7 @@ def test_a_reference_that_does_not_repeat_is_inconclusive_until_it_is_pinned():
     assert bisect(unseeded, unseeded, "--pin", status=0)["verdict"] == "identical"
 
 
+@pytest.mark.long
 def test_the_first_bad_version_is_found_past_one_that_does_not_run(tmp_path):
     for version, source in enumerate(["1"] * 2 + ["1.5"] * 2 + ["1 +"] + ["1.5"] * 3):
         (tmp_path / f"1.{version}").mkdir()

@@ -94,7 +94,12 @@ def test_the_pipeline_demo_names_the_stage_that_drops_its_gradients(tmp_path: Pa
     ("name", "diff_names", "bisect_names"),
     [
         ("import-order", ["library=libdemomath", "layers/libdemomath.so", "arrays/libdemomath.so"], "import=_layers"),
-        ("flush-to-zero", ["setting=flush_to_zero", "fast/libfastcodec.so"], "import=_fastcodec"),
+        pytest.param(
+            "flush-to-zero",
+            ["setting=flush_to_zero", "fast/libfastcodec.so"],
+            "import=_fastcodec",
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_a_library_is_suspected_and_its_import_confirmed(name: str, diff_names: list[str], bisect_names: str) -> None:

@@ -71,6 +71,7 @@ def assert_one_whole_job(folder, steps=4):
     return output
 
 
+@pytest.mark.long
 def test_two_torchrun_nodes_record_into_one_folder(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -94,6 +95,7 @@ def test_a_torchrun_restart_goes_on_from_its_checkpoint(tmp_path, train):
     assert "was restarted" in record(tmp_path / "fed", ["true"], f"--from {tmp_path}/run", status=2)
 
 
+@pytest.mark.long
 def test_spawned_ranks_are_known_before_their_group_is_made_and_after_it_is_gone(tmp_path):
     record(tmp_path, [sys.executable, SCRIPT, "plain", "init", "destroy", "plain", "--start", "spawn"])
     assert_one_whole_job(tmp_path, steps=8)

@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 
 def outcome(mishap):
     with tempfile.TemporaryDirectory() as folder:
@@ -15,6 +17,7 @@ def outcome(mishap):
         return json.loads(subprocess.check_output([sys.executable, script, mishap, folder], timeout=600))
 
 
+@pytest.mark.long
 def test_200_kills_at_random_moments_lose_no_finished_step():
     assert outcome("kills") == [True] * 200
 

@@ -42,6 +42,7 @@ def test_every_generator_is_seeded_and_the_scripts_own_seed_still_counts(tmp_pat
 
 
 @pytest.mark.parametrize("pin", SEED_PINS)
+@pytest.mark.long
 def test_a_pin_alone_seeds_only_its_own(pin, tmp_path):
     a, b = (draws(tmp_path, "--pin", pin) for _ in range(2))
     # A loader draws its workers' seed from the framework's generator.
@@ -92,6 +93,7 @@ def sharded(folder, ranks, *flags, script=()):
 
 
 @pytest.mark.parametrize(("pin", "ranks"), [("portable-init", 2), ("portable-init", 4), ("cpu-init", 2)])
+@pytest.mark.long
 def test_shards_start_with_the_bits_of_one_process(pin, ranks, tmp_path):
     a, b = sharded(tmp_path / "a", 1, "--pin", pin), sharded(tmp_path / "b", ranks, "--pin", pin)
     assert json_of("diff", a, b)["coverage"]["compared"] > 12
@@ -99,6 +101,7 @@ def test_shards_start_with_the_bits_of_one_process(pin, ranks, tmp_path):
     assert all(finding["phase"] != "setup" for finding in exact["findings"])
 
 
+@pytest.mark.long
 def test_ranks_that_initialise_their_own_shards_are_named(tmp_path):
     report = json_of("diff", sharded(tmp_path / "a", 1), sharded(tmp_path / "b", 2, script=["apart"]), status=1)
     assert (report["findings"][0]["cause"], report["findings"][0]["evidence"]["reason"]) == ("init.weights", "sharding")

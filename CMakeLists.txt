@@ -25,6 +25,12 @@ if(TRAINDIFF_SANITIZE OR TRAINDIFF_FUZZ)
   add_link_options(${sanitizers})
   # Optimizing code with all these checks in it takes far longer than the tests do.
   set(CMAKE_CXX_FLAGS_RELEASE -O0)
+  # Inline checks, and one at every use of a pointer, double GCC's time. ASan stops at a null pointer too, and the
+  # fuzzer's build has them all.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    add_compile_options(--param=asan-instrumentation-with-call-threshold=0
+                        -fno-sanitize=null,vptr,pointer-overflow,alignment)
+  endif()
   if(TRAINDIFF_FUZZ)
     set(CMAKE_CXX_FLAGS_RELEASE -O1)
   endif()

@@ -38,7 +38,8 @@ PYTEST := python -m compileall -q python/traindiff && OMP_NUM_THREADS=1 pytest -
 # Two builds in one folder corrupt it, so they take turns.
 LOCKED := mkdir -p build && flock build/.lock
 
-.PHONY: setup setup-venv packages build demo test test-long test-mindspore test-gpu lint format bench bench-gpu fuzz zoo
+.PHONY: setup setup-venv packages build demo test sanitized test-long test-mindspore test-gpu lint format
+.PHONY: bench bench-gpu fuzz zoo
 
 # System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
 setup-venv:
@@ -57,14 +58,18 @@ demo: setup-venv
 	traindiff demo gelu
 
 # The C++ tests run under the sanitizers, and the kernel's also as it is shipped.
-test: setup-venv
+# The sanitized build uses the core that pip leaves idle.
+test: $(VENV)/.tools
 	@$(MAKE) -s packages PACKAGES='$(TEST_PACKAGES)'
+	@$(MAKE) -j 2 setup-venv sanitized
 	@$(LOCKED) cmake --build build --target fingerprint_test
 	build/fingerprint_test --gtest_brief=1
-	@$(CONFIGURE) -B build-sanitized -DTRAINDIFF_DEVELOPER=ON -DTRAINDIFF_SANITIZE=ON
-	cmake --build build-sanitized --target tests
 	ctest --test-dir build-sanitized --output-on-failure --no-tests=error -j 2
 	$(PYTEST) -m 'not long'
+
+sanitized: $(VENV)/.tools
+	@$(CONFIGURE) -B build-sanitized -DTRAINDIFF_DEVELOPER=ON -DTRAINDIFF_SANITIZE=ON
+	cmake --build build-sanitized --target tests
 
 test-long: setup-venv
 	$(PYTEST) -m long
@@ -116,7 +121,7 @@ include packaging/targets.mk
 
 # Without apt, CMake fetches the libraries that it does not find.
 packages:
-	command -v apt-get >/dev/null || exit 0; \
+	@command -v apt-get >/dev/null || exit 0; \
 	missing=$$(for package in $(PACKAGES); do \
 	  dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
 	if [ -n "$$missing" ]; then \
@@ -125,10 +130,14 @@ packages:
 	  $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
 	fi
 
-# PyTorch goes first, so that no other package picks a version of it.
-$(VENV)/.requirements: requirements-dev.txt | packages
-	echo Installing PyTorch and the development tools into .venv
+$(VENV)/.tools: | packages
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q --constraint requirements-dev.txt cmake ninja
+	touch $@
+
+# PyTorch goes first, so that no other package picks a version of it.
+$(VENV)/.requirements: requirements-dev.txt | $(VENV)/.tools
+	echo Installing PyTorch and the development tools into .venv
 	$(VENV)/bin/pip install -q $(TORCH)
 	$(VENV)/bin/pip install -q -r requirements-dev.txt
 	touch $@

@@ -31,6 +31,7 @@ def left_over(report):
     return report["notes"][0]["summary"].partition("left: ")[2].split(", ")
 
 
+@pytest.mark.long
 def test_one_setting_among_twelve_differences():
     b = shell(*IDLE_STATEMENTS, "layer = Tiny", "torch.set_flush_denormal(True)", **IDLE_VARIABLES, NO_COLOR=1)
     report = bisect(shell("layer = Tiny"), b)

@@ -184,6 +184,7 @@ def test_compiled_code_is_named_as_such(tmp_path):
 
 
 @pytest.mark.parametrize("arguments", ["nan", "nan guard"])
+@pytest.mark.long
 def test_a_nan_at_step_500_is_traced_by_the_printed_command_and_at_once_with_trace_nan(tmp_path, arguments):
     brief = finding_of(record(tmp_path / "a run", "long.py", arguments))
     assert (brief["step"], brief["phase"], brief["where"]) == (500, "forward", None)

@@ -9,6 +9,10 @@ from runs import TRAINDIFF, command
 from sick.checking import check, finding_of, healthy, record, running, wait_for
 
 
+def long(*case):
+    return pytest.param(*case, marks=pytest.mark.long)
+
+
 def gist(finding):
     return finding["cause"], finding["evidence"].get("kind"), finding["ranks"]
 
@@ -17,8 +21,8 @@ def gist(finding):
     ("case", "expected", "says"),
     [
         ("branch 3", ("hang.collective", "order", [1]), ["barrier at ranks.py:", "all_reduce of 178 float"]),
-        ("order", ("hang.collective", "order", [0, 1]), ["broadcast of 3", "all_reduce of 1"]),
-        ("asleep", ("hang.collective", "absent", [1]), ["Rank 1 has been stuck at ranks.py:", "in data_parallel"]),
+        long("order", ("hang.collective", "order", [0, 1]), ["broadcast of 3", "all_reduce of 1"]),
+        long("asleep", ("hang.collective", "absent", [1]), ["Rank 1 has been stuck at ranks.py:", "in data_parallel"]),
         ("micro-batches", ("hang.p2p", "deadlock", [0, 1]), ["from rank 0 at ranks.py:", "from rank 1 at ranks.py:"]),
         ("absent", ("hang.collective", "rendezvous", [2]), ["GLOO_SOCKET_IFNAME is lo", "world of 3"]),
     ],
@@ -35,14 +39,14 @@ def test_a_hang_is_explained_while_it_lasts_and_after_kill_9(tmp_path, case, exp
 @pytest.mark.parametrize(
     ("case", "expected", "says"),
     [
-        ("size", ("hang.collective", "size", [0, 1]), "all_reduce of 5 float"),
-        ("fewer-batches", ("hang.collective", "absent", [1]), "Rank 1 has finished"),
-        ("asleep", ("hang.collective", "absent", [1]), "Rank 1 has been stuck"),
+        long("size", ("hang.collective", "size", [0, 1]), "all_reduce of 5 float"),
+        long("fewer-batches", ("hang.collective", "absent", [1]), "Rank 1 has finished"),
+        long("asleep", ("hang.collective", "absent", [1]), "Rank 1 has been stuck"),
         ("killed", ("process.failed", None, [1]), "SIGKILL"),
-        ("raises 3", ("process.failed", None, [1]), "no such sample"),
+        long("raises 3", ("process.failed", None, [1]), "no such sample"),
         ("mesh-2-2", ("mesh.mismatch", None, None), "2 (dp) x 2 (tp) = 4, and the world has 2"),
         ("slow-data", ("speed.straggler", None, [1]), "on data"),
-        ("slow-backward", ("speed.straggler", None, [1]), "on backward"),
+        long("slow-backward", ("speed.straggler", None, [1]), "on backward"),
     ],
 )
 def test_a_job_that_ends_by_itself_is_explained(tmp_path, case, expected, says):
@@ -50,7 +54,7 @@ def test_a_job_that_ends_by_itself_is_explained(tmp_path, case, expected, says):
     assert (gist(finding), says in finding["summary"]) == (expected, True), finding
 
 
-@pytest.mark.parametrize("case", ["healthy 3", "pipeline", "mesh-1-2", "slow-start"])
+@pytest.mark.parametrize("case", ["healthy 3", "pipeline", long("mesh-1-2"), "slow-start"])
 def test_their_twins_are_healthy(tmp_path, case):
     healthy(record(tmp_path, "ranks.py", case))
 
@@ -60,6 +64,7 @@ def follow(folder):
     return result.returncode, [finding["cause"] for finding in json.loads(result.stdout)["findings"]]
 
 
+@pytest.mark.long
 def test_follow_ends_with_the_first_fault_or_with_the_run(tmp_path):
     with running(tmp_path / "stuck", "ranks.py", "branch") as process:
         assert follow(tmp_path / "stuck") == (1, ["hang.collective"])

@@ -18,6 +18,7 @@ from sick.checking import HERE, check, finding_of, healthy, record
     ("case", "largest", "remedy"),
     [("activations", "activations", "micro-batch"), ("optimizer", "optimizer_state", "optimizer's state")],
 )
+@pytest.mark.long
 def test_out_of_memory_in_the_first_step_names_what_would_save_most(tmp_path, case, largest, remedy):
     finding = finding_of(record(tmp_path, "hungry.py", case))
     assert (finding["cause"], finding["evidence"]["kind"], finding["evidence"]["largest"]) == (
@@ -29,6 +30,7 @@ def test_out_of_memory_in_the_first_step_names_what_would_save_most(tmp_path, ca
     assert remedy in finding["fix"]
 
 
+@pytest.mark.long
 def test_a_leak_comes_before_the_error_that_it_ends_in_and_a_bounded_cache_is_none(tmp_path):
     growth, end = check(record(tmp_path / "leak", "hungry.py", "leak"))["findings"]
     assert (growth["cause"], end["cause"], end["evidence"]["kind"]) == ("memory.growth", "memory.oom", "growth")

@@ -223,6 +223,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.long
 def test_a_distributed_checkpoint_of_two_ranks(tmp_path):
     torch.save(weights(), tmp_path / "whole")
     ranks = [subprocess.Popen([sys.executable, "-c", SHARDS, rank, tmp_path / "store"], cwd=tmp_path) for rank in "01"]

@@ -70,18 +70,21 @@ def test_gelu_is_found_with_and_without_its_attribute(tmp_path: Path) -> None:
     assert first_bytes_on_a_terminal("diff", *pair, NO_COLOR="1") == b"d"
 
 
+@pytest.mark.long
 def test_attention_is_rounding_unless_exact(tmp_path: Path) -> None:
     assert report_of("attention", "-o", tmp_path).startswith("rounding")
     assert run("diff", tmp_path / "ref", tmp_path / "new").returncode == 0
     assert run("diff", tmp_path / "ref", tmp_path / "new", "--exact").returncode == 1
 
 
+@pytest.mark.long
 def test_backward_is_found_and_leaves_no_files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert report_of("backward").startswith("diverged at step 0, in backward\n\nmodel.backward  layers.1.activation")
     assert list(tmp_path.glob("traindiff-*")) == []
 
 
+@pytest.mark.long
 def test_the_pipeline_demo_names_the_stage_that_drops_its_gradients(tmp_path: Path) -> None:
     report = report_of("pipeline-fsdp", "-o", tmp_path, "--", "--steps", "1", "--batch", "whole")
     assert re.match(
@@ -94,14 +97,10 @@ def test_the_pipeline_demo_names_the_stage_that_drops_its_gradients(tmp_path: Pa
     ("name", "diff_names", "bisect_names"),
     [
         ("import-order", ["library=libdemomath", "layers/libdemomath.so", "arrays/libdemomath.so"], "import=_layers"),
-        pytest.param(
-            "flush-to-zero",
-            ["setting=flush_to_zero", "fast/libfastcodec.so"],
-            "import=_fastcodec",
-            marks=pytest.mark.long,
-        ),
+        ("flush-to-zero", ["setting=flush_to_zero", "fast/libfastcodec.so"], "import=_fastcodec"),
     ],
 )
+@pytest.mark.long
 def test_a_library_is_suspected_and_its_import_confirmed(name: str, diff_names: list[str], bisect_names: str) -> None:
     suspected, confirmed = re.split(r"\$ traindiff bisect .*\n", report_of(name))
     for report, words in (

@@ -48,6 +48,7 @@ def test_stop_after_ends_the_training_and_closes_the_recording(whole, tmp_path):
 
 
 @pytest.mark.parametrize(("number", "expected"), [(signal.SIGTERM, 0), (signal.SIGINT, 0), (signal.SIGKILL, 3)])
+@pytest.mark.long
 def test_a_signal_loses_no_finished_step(whole, tmp_path, number, expected):
     def hear_interrupts():  # a shell starts background jobs deaf to them
         signal.signal(signal.SIGINT, signal.SIG_DFL)

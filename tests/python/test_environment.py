@@ -196,7 +196,7 @@ def test_a_library_that_changes_no_value_or_only_the_last_bit_is_a_note(site, re
 
 
 def test_a_fault_in_the_code_is_not_blamed_on_a_library_that_it_never_calls(site, tmp_path):
-    record(tmp_path / "a", "import close, coarse", PYTHONPATH=site)
+    record(tmp_path / "a", "import close, coarse", PYTHONPATH=site, OMP_NUM_THREADS=2)
     record(tmp_path / "b", "import coarse, close", PYTHONPATH=site, DEMO_ONE=1, OMP_NUM_THREADS=1)
     report = json_of("diff", tmp_path / "a", tmp_path / "b", status=1)
     assert [finding["cause"] for finding in report["findings"]] == ["model.forward"]

@@ -47,6 +47,7 @@ def kept(folder, step, kind):
 
 
 @pytest.mark.parametrize("options", ["--dropout 0.3", "--dropout 0.3 --checkpoint --lstm", "--dropout 0.3 --scripted"])
+@pytest.mark.long
 def test_keeping_changes_no_bit(record, train, options):
     plain = subprocess.run([*train, *options.split()], capture_output=True, text=True, check=True)
     assert "step 3" in plain.stdout

@@ -84,6 +84,7 @@ def test_two_torchrun_nodes_record_into_one_folder(tmp_path):
     assert re.search("missing +rank 0\n", show(*tmp_path.glob("rank1-*.traindiff")))
 
 
+@pytest.mark.long
 def test_a_torchrun_restart_goes_on_from_its_checkpoint(tmp_path, train):
     torchrun = [*TORCHRUN, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--nproc-per-node=2"]
     script = [SCRIPT, "init", "plain", "destroy", "--crash", tmp_path / "checkpoint"]

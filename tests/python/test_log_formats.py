@@ -183,6 +183,7 @@ for name, every, rate in (("fine", 1, 0.05), ("coarse", 4, 0.05), ("fast", 1, 0.
 """
 
 
+@pytest.mark.long
 def test_hugging_faces_own_logs_and_a_recording(tmp_path):
     subprocess.run([sys.executable, "-c", TRAINER], cwd=tmp_path, check=True)
     state = tmp_path / "fine" / "trainer_state.json"

@@ -53,6 +53,7 @@ def test_a_recomputed_dropout_gets_the_fed_mask_again(paddle, tmp_path):
     traindiff.assert_same(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.long
 def test_the_launchers_ranks_are_one_run(paddle, tmp_path):
     script = ROOT / "zoo/paddle/harmless/paddle_data_parallel.py"
     with socket.socket() as free:

@@ -30,6 +30,7 @@ def repeated(a, b):
     return {name for name in a if a[name] == b[name]}
 
 
+@pytest.mark.long
 def test_every_generator_is_seeded_and_the_scripts_own_seed_still_counts(tmp_path):
     a, b, other = draws(tmp_path, "--pin"), draws(tmp_path, "--pin"), draws(tmp_path, "--pin", "--seed", 1)
     assert a.keys() - repeated(a, b) == {"file name"}

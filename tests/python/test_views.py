@@ -101,6 +101,7 @@ def train_long(model, data):
         recorder.note_update()
 
 
+@pytest.mark.long
 def test_a_thousand_modules_and_100_000_steps_are_under_10_mb(tmp_path, page_of):
     runs = [recorded(tmp_path / x, lambda x=x: wide(x), batches(20), train_long) for x in ("none", "tanh")]
     page = page_of("diff", *runs)

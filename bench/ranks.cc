@@ -34,7 +34,6 @@ constexpr double kGradientSize = 1e-5;
 struct Options {
   std::string folder;
   bool shows_modules = true;
-  bool reads_twice = true;  // later stages also record each tensor as [tokens, samples, width]
   int64_t shards = 1;
   int64_t steps = 1;
   double error = 0;
@@ -81,12 +80,6 @@ const std::vector<Half> kHalves = {
      {{"w1", kHidden, kInner, false}, {"w3", kHidden, kInner, false}, {"w2", kInner, kHidden, true}}},
 };
 const Linear kHead{"output", kHidden, kVocabulary, false};
-
-// A tensor of a pass, split by samples, and by tokens if that is recorded too.
-struct Readings {
-  SharedFingerprint own;
-  SharedFingerprint other;
-};
 
 // A call that the backward pass has yet to reach.
 struct Called {
@@ -174,13 +167,9 @@ class Rank {
     if (part_.events.size() >= kPartEvents) flush();
   }
 
-  void emit(Kind kind, const Called& call, const char* slot, const Readings& tensor, Attributes attributes = {}) {
-    emit({kind, call.name, slot, call.id, 0, std::move(attributes), tensor.own});
-    if (!tensor.other) return;
-    emit({.kind = Kind::alternative,
-          .name = call.name,
-          .attributes = {{"@batch_size", kTokens}, {"@instead_of", int64_t{1}}},
-          .tensor = tensor.other});
+  void emit(Kind kind, const Called& call, const char* slot, const SharedFingerprint& tensor,
+            Attributes attributes = {}) {
+    emit({kind, call.name, slot, call.id, 0, std::move(attributes), tensor});
   }
 
   void flush() {
@@ -188,33 +177,32 @@ class Rank {
     part_.events.clear();
   }
 
-  Readings readings(const Values& values, const Place& place, Role role, DType dtype = DType::bfloat16) const {
-    Readings result{made_up(values, place, role, dtype)};
-    if (options_.reads_twice && !is_first()) result.other = made_up(values, place, role, dtype, kTokens);
-    return result;
+  static SharedFingerprint tensor_of(const Values& values, const Place& place, Role role,
+                                     DType dtype = DType::bfloat16) {
+    return made_up(values, place, role, dtype);
   }
 
   // What a layer is given, or in the backward pass the gradient of that. Stages agree on it.
-  Readings stream(int64_t layer, Role role = Role::activation) const {
-    return readings({key_of({layer}, pass_), size_, options_.error}, {{1, kTokens, kHidden}}, role);
+  SharedFingerprint stream(int64_t layer, Role role = Role::activation) const {
+    return tensor_of({key_of({layer}, pass_), size_, options_.error}, {{1, kTokens, kHidden}}, role);
   }
 
   // The pass's next tensor, if all the ranks that share a layer have the same.
-  Readings replicated(int64_t width = kHidden) {
-    return readings({key_of({stage_, ++tensors_}, pass_), size_, options_.error}, {{1, kTokens, width}},
-                    Role::activation);
+  SharedFingerprint replicated(int64_t width = kHidden) {
+    return tensor_of({key_of({stage_, ++tensors_}, pass_), size_, options_.error}, {{1, kTokens, width}},
+                     Role::activation);
   }
 
-  Readings own(const Place& place) {
-    return readings({key_of({stage_, ++tensors_, slice_}, pass_), size_, options_.error}, place, Role::activation);
+  SharedFingerprint own(const Place& place) {
+    return tensor_of({key_of({stage_, ++tensors_, slice_}, pass_), size_, options_.error}, place, Role::activation);
   }
 
-  Readings placed(int64_t width) { return own(Place{{1, kTokens, width}}.cut(2, slice_, kSlices)); }
-  Readings plain(int64_t width) { return own({{1, kTokens, width}}); }
+  SharedFingerprint placed(int64_t width) { return own(Place{{1, kTokens, width}}.cut(2, slice_, kSlices)); }
+  SharedFingerprint plain(int64_t width) { return own({{1, kTokens, width}}); }
 
-  Readings tokens(int64_t micro_batch, const Shape& shape) const {
+  SharedFingerprint tokens(int64_t micro_batch, const Shape& shape) const {
     const uint64_t key = key_of({part_.index, shard_, micro_batch, std::ssize(shape), 0});
-    return readings({key, kVocabulary / 2.0}, {shape}, Role::batch, DType::int64);
+    return tensor_of({key, kVocabulary / 2.0}, {shape}, Role::batch, DType::int64);
   }
 
   Called call(std::string name, const char* class_name, int64_t depth, Attributes attributes = {}) {
@@ -223,32 +211,32 @@ class Rank {
     return {std::move(name), calls_};
   }
 
-  void finish(const Called& call, const Readings& output, const char* operators) {
+  void finish(const Called& call, const SharedFingerprint& output, const char* operators) {
     emit(Kind::output, call, "", output);
     emit({Kind::finish, call.name, "", call.id, 0, {{"@operators", operators}}});
     called_[micro_batch_].push_back(call);
   }
 
-  Readings norm(std::string name, int64_t depth, const Readings& input) {
+  SharedFingerprint norm(std::string name, int64_t depth, const SharedFingerprint& input) {
     const Called own = call(std::move(name), "RMSNorm", depth,
                             {{"elementwise_affine", true}, {"eps", 1e-5}, {"normalized_shape.0", kHidden}});
     emit(Kind::input, own, "x", input);
-    Readings output = replicated();
+    SharedFingerprint output = replicated();
     finish(own, output, "Add Mean Mul Pow Rsqrt");
     return output;
   }
 
-  void linear(std::string name, const Linear& layer, int64_t depth, const Readings& input) {
+  void linear(std::string name, const Linear& layer, int64_t depth, const SharedFingerprint& input) {
     const Called own = call(std::move(name), "Linear", depth, {{"in_features", layer.in}, {"out_features", layer.out}});
     emit(Kind::input, own, "input", layer.by_rows ? plain(layer.in / kSlices) : input);
     finish(own, layer.by_rows ? plain(layer.out) : placed(layer.out), "Mm T UnsafeView View _FromTorchTensor");
   }
 
-  Readings block(int64_t layer, Readings input) {
+  SharedFingerprint block(int64_t layer, SharedFingerprint input) {
     const Called own = call(fmt::format("layers.{}", layer), "FSDPTransformerBlock", 1);
     emit(Kind::input, own, "x", input);
     for (const Half& half : kHalves) {
-      const Readings normed = norm(fmt::format("{}.{}", own.name, half.norm), 2, input);
+      const SharedFingerprint normed = norm(fmt::format("{}.{}", own.name, half.norm), 2, input);
       const Called inner = call(fmt::format("{}.{}", own.name, half.name), half.class_name, 2);
       emit(Kind::input, inner, "x", normed);
       for (const Linear& each : half.layers) linear(fmt::format("{}.{}", inner.name, each.name), each, 3, normed);
@@ -259,7 +247,7 @@ class Rank {
     return input;
   }
 
-  void modules(Readings input) {
+  void modules(SharedFingerprint input) {
     if (is_first()) {
       const Called own = call("tok_embeddings", "Embedding", 1,
                               {{"embedding_dim", kHidden}, {"num_embeddings", kVocabulary}, {"sparse", false}});
@@ -282,7 +270,7 @@ class Rank {
     begin_pass(micro_batch, false);
     const Called root =
         call("", "FSDPTransformer", 0, options_.shows_modules ? Attributes() : Attributes{{"@opaque", true}});
-    const Readings input = is_first() ? tokens(micro_batch, {1, kTokens}) : stream(first_layer());
+    const SharedFingerprint input = is_first() ? tokens(micro_batch, {1, kTokens}) : stream(first_layer());
     emit(Kind::batch, root, "x", is_first() ? input : stream(first_layer(), Role::batch),
          is_first() ? Attributes() : Attributes{{"@received", true}});
     emit(Kind::input, root, "x", input);
@@ -291,7 +279,7 @@ class Rank {
   }
 
   // The backward pass meets the calls in the reverse of the order in which they returned.
-  Called reach(const Readings& output_gradient) {
+  Called reach(const SharedFingerprint& output_gradient) {
     Called call = std::move(waiting_.back());
     waiting_.pop_back();
     emit(Kind::output_gradient, call, "", output_gradient);
@@ -303,19 +291,19 @@ class Rank {
     for (int term = 0; term < 2; ++term) emit(Kind::input_gradient, own, "x", replicated());
   }
 
-  Readings linear_backward(const Linear& layer, const Readings& incoming) {
+  SharedFingerprint linear_backward(const Linear& layer, const SharedFingerprint& incoming) {
     const Called own = reach(layer.by_rows ? incoming : placed(layer.out));
-    Readings gradient = layer.by_rows ? plain(layer.in / kSlices) : replicated();
+    SharedFingerprint gradient = layer.by_rows ? plain(layer.in / kSlices) : replicated();
     emit(Kind::input_gradient, own, "input", gradient);
     return gradient;
   }
 
-  Readings block_backward(int64_t layer, Readings incoming) {
+  SharedFingerprint block_backward(int64_t layer, SharedFingerprint incoming) {
     const Called own = reach(incoming);
     for (auto half = kHalves.rbegin(); half != kHalves.rend(); ++half) {
       const Called inner = reach(incoming);
       for (const Linear& each : std::views::reverse(half->layers)) {
-        const Readings term = linear_backward(each, incoming);
+        const SharedFingerprint term = linear_backward(each, incoming);
         if (!each.by_rows) emit(Kind::input_gradient, inner, "x", term);
       }
       norm_backward();
@@ -334,7 +322,7 @@ class Rank {
       const double loss = 10.4 - (0.1 * static_cast<double>(part_.index)) + spread;
       emit(Kind::loss, {}, "0", {scalar(loss, Role::parameter)}, {{"@operators", "NllLoss"}});
     } else {
-      emit(Kind::loss, {}, "0", {stream(end_layer(), Role::parameter).own}, {{"@operators", ""}});
+      emit(Kind::loss, {}, "0", stream(end_layer(), Role::parameter), {{"@operators", ""}});
     }
     micro_batch_ = latest;
   }
@@ -343,7 +331,7 @@ class Rank {
     emit_loss(micro_batch);
     begin_pass(micro_batch, true);
     waiting_ = std::exchange(called_[micro_batch], {});
-    Readings incoming = stream(end_layer());
+    SharedFingerprint incoming = stream(end_layer());
     reach(is_last() ? replicated(kVocabulary) : incoming);
     if (options_.shows_modules) {
       if (is_last()) {
@@ -495,19 +483,17 @@ class Rank {
 int main(int count, char** words) {
   using namespace traindiff::bench;
   const std::vector<std::string> arguments(words + 1, words + count);
-  if (arguments.size() != 8 && arguments.size() != 10) {
-    std::fputs("usage: ranks FOLDER LEVEL READINGS SHARDS STEPS a|b FIRST_RANK END_RANK [FAULTY_MODULE STEP]\n",
-               stderr);
+  if (arguments.size() != 7 && arguments.size() != 9) {
+    std::fputs("usage: ranks FOLDER LEVEL SHARDS STEPS a|b FIRST_RANK END_RANK [FAULTY_MODULE STEP]\n", stderr);
     return 2;
   }
-  const bool has_fault = arguments.size() == 10;
+  const bool has_fault = arguments.size() == 9;
   const Options options{.folder = arguments[0],
                         .shows_modules = arguments[1] == "module",
-                        .reads_twice = arguments[2] == "2",
-                        .shards = std::stoll(arguments[3]),
-                        .steps = std::stoll(arguments[4]),
-                        .error = arguments[5] == "b" ? kRounding : 0,
-                        .fault = has_fault ? arguments[8] : "",
-                        .fault_step = has_fault ? std::stoll(arguments[9]) : 0};
-  for (int64_t rank = std::stoll(arguments[6]); rank < std::stoll(arguments[7]); ++rank) Rank(options, rank).train();
+                        .shards = std::stoll(arguments[2]),
+                        .steps = std::stoll(arguments[3]),
+                        .error = arguments[4] == "b" ? kRounding : 0,
+                        .fault = has_fault ? arguments[7] : "",
+                        .fault_step = has_fault ? std::stoll(arguments[8]) : 0};
+  for (int64_t rank = std::stoll(arguments[5]); rank < std::stoll(arguments[6]); ++rank) Rank(options, rank).train();
 }

@@ -1,8 +1,8 @@
 """How fast `diff` and `check` read a job of 1,024 ranks. The recordings are written by ranks.cc, and then deleted.
 
-python bench/ranks.py [--build DIR] [LEVEL:RANKS:STEPS[:READINGS] ...]
+python bench/ranks.py [--build DIR] [LEVEL:RANKS:STEPS ...]
 
-RANKS is 128 times a power of two. With 2 READINGS, later stages also record each tensor split by tokens.
+RANKS is 128 times a power of two.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-CASES = ["step:1024:20:1", "module:256:2:1", "step:128:2:2"]
+CASES = ["step:1024:20", "module:128:2"]
 STAGES, SLICES, MICRO_BATCHES = 16, 8, 16
 PARAMETERS, CALLS = 80 * 9 + 3, 80 * 12
 MODEL_RANKS = STAGES * SLICES
@@ -31,7 +31,6 @@ class Case:
     level: str
     ranks: int
     steps: int
-    readings: int = 2
 
     def first_rank_of(self, stage: int) -> int:
         return stage * self.ranks // STAGES
@@ -61,7 +60,7 @@ class Bench:
     def write(self, name: str, case: Case, run: str, ranks: range, *fault: object) -> Path:
         folder = self.folder / name
         folder.mkdir(exist_ok=True)
-        layout = [case.level, case.readings, case.ranks // MODEL_RANKS, case.steps]
+        layout = [case.level, case.ranks // MODEL_RANKS, case.steps]
         command = [self.build / "bench/ranks", folder, *layout, run, ranks.start, ranks.stop, *fault]
         subprocess.run(list(map(str, command)), check=True)
         return folder
@@ -145,12 +144,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         print("GB for a recording of 1,024 ranks and 20 steps, estimated from one rank:")
         for level in "module", "step":
-            two, one = (Bench(options.build, Path(scratch)).estimate(Case(level, 1024, 20, each)) for each in (2, 1))
-            print(f"  --level {level}: {two:,.1f}, or {one:,.1f} with one reading")
+            print(f"  --level {level}: {Bench(options.build, Path(scratch)).estimate(Case(level, 1024, 20)):,.1f}")
     for text in options.cases:
         level, *counts = text.split(":")
         case = Case(level, *map(int, counts))
-        print(f"--level {level}; ranks {case.ranks}, steps {case.steps}, readings {case.readings}", flush=True)
+        print(f"--level {level}; ranks {case.ranks}, steps {case.steps}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             bench = Bench(options.build, Path(scratch))
             needed, free = 2.5 * bench.estimate(case), shutil.disk_usage(scratch).free / 1e9

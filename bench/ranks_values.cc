@@ -65,7 +65,7 @@ Place Place::cut(size_t axis, int64_t index, int64_t parts) const {
   return {shape, std::move(part)};
 }
 
-Fingerprint made_up(const Values& values, const Place& place, Role role, DType dtype, int64_t samples) {
+Fingerprint made_up(const Values& values, const Place& place, Role role, DType dtype) {
   const int64_t count = element_count(place.shard ? place.shard->shape : place.shape);
   const double squares = static_cast<double>(count) * values.size * values.size;
   Draws draws(values);
@@ -76,14 +76,11 @@ Fingerprint made_up(const Values& values, const Place& place, Role role, DType d
                        .min = rounded(-values.size * (kExtreme + (0.2 * draws.next())), dtype),
                        .max = rounded(values.size * (kExtreme + (0.2 * draws.next())), dtype)};
   if (role == Role::batch) {
-    const double each = tensor.statistics.sum_squares / static_cast<double>(samples);
-    for (int64_t sample = 0; sample < samples; ++sample) {
-      tensor.samples.push_back(
-          {key_of({sample}, tensor.hash), std::sqrt(each) * draws.next(), each * (1 + (0.01 * draws.next()))});
-    }
+    tensor.samples = {
+        {key_of({0}, tensor.hash), std::sqrt(squares) * draws.next(), squares * (1 + (0.01 * draws.next()))}};
     return tensor;
   }
-  const Layout layout = lay_out({.dtype = dtype, .shape = place.shape}, role, samples);
+  const Layout layout = lay_out({.dtype = dtype, .shape = place.shape}, role, 1);
   tensor.grid = {layout.samples, layout.grid_rows, layout.grid_columns};
   tensor.grid.cells.resize(static_cast<size_t>(layout.samples * layout.grid_rows * layout.grid_columns));
   const double deviation = std::sqrt(squares / static_cast<double>(tensor.grid.cells.size()));

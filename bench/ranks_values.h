@@ -25,7 +25,7 @@ struct Values {
   double error = 0;  // relative, from the values that the same key gives without any
 };
 
-Fingerprint made_up(const Values& values, const Place& place, Role role, DType dtype, int64_t samples = 1);
+Fingerprint made_up(const Values& values, const Place& place, Role role, DType dtype);
 Fingerprint ones(const Place& place);
 Fingerprint scalar(double value, Role role);
 

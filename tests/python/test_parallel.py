@@ -1,6 +1,7 @@
 """Real jobs over gloo on loopback: one of each kind, and a fault for each cause. `make zoo` runs them all."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -19,13 +20,15 @@ def cases(names):
 
 HARMLESS = cases(
     "ddp_long ddp_whole_batch ddp_dropout_twice fsdp1_flat fsdp2_uneven zero sequence slices slices_uneven context "
-    "experts foreign_dtensor fsdp2_no_update zero_bubble_v pipeline_tied relay_sequence_first tensor_against_pipeline"
+    "experts foreign_dtensor fsdp2_no_update zero_bubble_v pipeline_tied relay_sequence_first tensor_against_pipeline "
+    "relay_long_sequence_first"
 )
 FAULTS = cases(
     "ddp_hook_sums ddp_no_sampler ddp_same_dropout ddp_zeroed_before_sync all_reduce_no_broadcast fsdp2_equal_shards "
     "fsdp2_scheduler_on_one_rank tensor_shards_swapped tensor_local_norm sequence_norms_not_reduced "
     "slices_input_gradient_not_summed experts_only_local_ones_chosen pipeline_stages_out_of_order pipeline_not_divided "
-    "ddp_reduced_in_bf16 all_reduce_summed_by_hand fsdp2_no_update_divided fsdp2_tensor_samples_by_global_rank"
+    "ddp_reduced_in_bf16 all_reduce_summed_by_hand fsdp2_no_update_divided fsdp2_tensor_samples_by_global_rank "
+    "relay_long_sequence_scaled"
 )
 
 pytestmark = pytest.mark.xdist_group("parallel")
@@ -66,6 +69,14 @@ def test_either_run_may_be_the_reference(case, folder):
     a, b = score.recordings(folder, case, 0)
     assert diff_json(b, a)[0] == (1 if case.expected else 0)
     assert diff_json(b, b)[1]["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(("name", "twice"), [("relay_sequence_first", True), ("relay_long_sequence_first", False)])
+def test_a_later_stage_does_not_record_a_long_sequence_token_by_token(folder, name, twice):
+    stage = next(pair(folder, name)[1].glob("rank1-*.traindiff"))
+    events = command("show", stage, "--step", "0").stdout
+    assert re.search(r"output +blocks\.0 ", events)
+    assert bool(re.search(r"alternative +blocks\.0 ", events)) == twice
 
 
 def test_recording_changes_no_bit(folder):

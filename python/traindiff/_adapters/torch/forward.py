@@ -134,10 +134,10 @@ class Forward(forward.Forward):
             if self._counted_step != self._session.recorder.step or len(self.output_nodes) > _MOST_OUTPUTS:
                 self.output_nodes.clear()
             self._without_graph.clear()
-            sizes = self._framework.batch_sizes([*received, *inputs])
-            # A later stage can't tell [samples, tokens, width] from [tokens, samples, width].
-            unsure = received and received[0][1].dim() == 3
-            self._begin_micro_batch(tuple(dict.fromkeys(received[0][1].shape[:2])) if unsure else sizes)
+            if received and received[0][1].dim() == 3:
+                self._begin_micro_batch(pipelines.possible_batch_sizes(received[0][1].shape))
+            else:
+                self._begin_micro_batch(self._framework.batch_sizes([*received, *inputs]))
         return received
 
     def _note_loss_targets(self, module: Module, inputs: Tensors) -> None:

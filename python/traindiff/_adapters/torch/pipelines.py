@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -13,6 +14,8 @@ _STAGES = "torch.distributed.pipelining.stage"
 # Its functions are a few calls above a module's hooks or `torch.autograd.grad`, with wrappers in between.
 _NEAR = 12
 
+# A fingerprint grows with its samples: that of 4,096 tokens, each taken for one, is over fifty times as large.
+_MOST_SAMPLES = 256
 
 _met: set[type] = set()
 
@@ -53,3 +56,9 @@ def _caller(frame: FrameType | None, functions: tuple[str, ...]) -> FrameType | 
             return frame
         frame = frame.f_back
     return None
+
+
+def possible_batch_sizes(shape: Sequence[int]) -> tuple[int, ...]:
+    """A later stage can't tell [samples, tokens, width] from [tokens, samples, width]."""
+    sizes = dict.fromkeys(shape[:2])
+    return tuple(size for size in sizes if size <= _MOST_SAMPLES) or (min(sizes),)

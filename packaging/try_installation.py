@@ -15,10 +15,11 @@ RECORDINGS = Path(__file__).resolve().parents[1] / "tests/recordings/format-1"
 NEW_LIBRARIES = """
 def loaded():
     return {line.split()[-1].rpartition("/")[2] for line in open("/proc/self/maps") if ".so" in line}
+import importlib.machinery, importlib.util, typing
 before = loaded()
-import importlib.machinery, importlib.util
 folder = importlib.util.find_spec("traindiff").submodule_search_locations
-importlib.util.module_from_spec(importlib.machinery.PathFinder.find_spec("_core", folder))
+spec = importlib.machinery.PathFinder.find_spec("_core", folder)
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
 print("loads", *sorted(name.partition(".")[0] for name in loaded() - before), end=".")
 """
 

@@ -60,7 +60,7 @@ def test_env_describes_a_command():
     done = run(TRAINDIFF, "env", "--", sys.executable, "-c", "import torch; torch.backends.cudnn.benchmark = True")
     shown = [line.split() for line in done.stdout.splitlines()]
     assert ["torch", str(torch.__version__)] in shown
-    assert ["torch.backends.cudnn.benchmark", "true"] in shown
+    assert ["torch.backends.cudnn.benchmark", "True"] in shown
     assert "libtorch_cpu.so" in done.stdout
 
 

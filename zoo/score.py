@@ -197,6 +197,9 @@ def changed_by_recording(cases: list[Case], seed: int, folder: Path, jobs: int =
         for case, path in zip(cases, recorded, strict=True)
     ]
     statuses = run_all([(case.frameworks[1], run) for case, run in zip(cases, runs, strict=True)], cases, jobs)
+    for case, run, status in zip(cases, runs, statuses, strict=True):
+        if status != 0:
+            print(f"{case.name} exits {status} unrecorded, so its bits are unknown:", *run.stderr.splitlines()[-1:])
     return [
         case
         for case, path, run, status in zip(cases, recorded, runs, statuses, strict=True)

@@ -12,7 +12,10 @@ try() {
   local environment=$scratch/$1 version=$2 with_pytorch=$3
   shift 3
   echo "== Python $version: pip install $*"
-  "$WORK/python-$version/bin/python" -m venv "$environment"
+  # conda-forge's PyTorch finds its libraries only from its own Python.
+  local python=$WORK/python-$version
+  [ -z "$with_pytorch" ] || python=$pytorch
+  "$python/bin/python" -m venv "$environment"
   (cd "$scratch" && "$environment/bin/pip" install --quiet "$@")
   "$WORK/tools/bin/python" packaging/try_installation.py "$environment" $with_pytorch
 }

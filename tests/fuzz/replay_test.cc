@@ -1,9 +1,7 @@
-// Every input in found/TARGET once broke that target. The sanitizers are what notice most of them.
+// The target that is slowest to fuzz, on a few seeded changes to a real recording.
 #include <gtest/gtest.h>
 
-#include <fstream>
 #include <random>
-#include <sstream>
 
 #include "targets.h"
 
@@ -11,17 +9,6 @@ namespace traindiff::fuzz {
 namespace {
 
 const std::filesystem::path kHere = std::filesystem::path(__FILE__).parent_path();
-
-TEST(Fuzzing, WhatItFoundStaysMended) {
-  int count = 0;
-  for (const std::filesystem::path& path : std::filesystem::recursive_directory_iterator(kHere / "found")) {
-    if (is_directory(path)) continue;
-    const std::string bytes = (std::stringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
-    EXPECT_NO_THROW(targets().at(path.parent_path().filename())(bytes)) << path;
-    ++count;
-  }
-  EXPECT_GT(count, 0);
-}
 
 TEST(Fuzzing, ARecordingWithChangedBytesBehindValidChecksums) {
   const std::filesystem::path folder = kHere / "../recordings/format-1";

@@ -138,4 +138,4 @@ if __name__ == "__main__":
     parser.add_argument("targets", nargs="*", default=SEEDS, metavar="TARGET")
     options = parser.parse_args()
     if failed := [target for target in options.targets if not fuzz(target, options.seconds)]:
-        sys.exit(f"{', '.join(failed)} failed: mend it, and move the input from {BUILD} to tests/fuzz/found/TARGET")
+        sys.exit(f"{', '.join(failed)} failed: mend it, and make a test of the input that is now in {BUILD}")

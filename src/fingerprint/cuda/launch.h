@@ -64,7 +64,7 @@ struct Job {
 };
 
 struct Launch {
-  int count;
+  int count = 0;
   Job jobs[kMostJobs];
 };
 static_assert(sizeof(Launch) <= 4096);

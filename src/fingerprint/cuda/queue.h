@@ -51,7 +51,7 @@ class Queue {
   static void finish(const Pending& pending);
 
   std::unique_ptr<Device> device_;
-  Launch next_{};
+  Launch next_;
   StreamHandle next_stream_ = 0;
   uint32_t blocks_ = 0;
   uint32_t join_blocks_ = 0;

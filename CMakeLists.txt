@@ -96,6 +96,10 @@ traindiff_layer(diagnose traindiff_align traindiff_random)
 traindiff_layer(report traindiff_diagnose nlohmann_json::nlohmann_json)
 # Only the program links these, so that their libraries never enter a training process.
 traindiff_layer(formats traindiff_trace traindiff::zip traindiff::re2 nlohmann_json::nlohmann_json)
+# GCC stores a string_view in halves and copies it whole, which stalls the processor at every word of a log.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT TRAINDIFF_SANITIZE)
+  target_compile_options(traindiff_formats PRIVATE -O3 -fno-tree-slp-vectorize --param=inline-unit-growth=200)
+endif()
 traindiff_layer(curves traindiff_formats traindiff_diagnose)
 traindiff_layer(weights traindiff_formats traindiff_diagnose)
 traindiff_layer(page traindiff_report)

@@ -59,14 +59,12 @@ Noise noise_of(std::span<const Signs> window) {
 
 bool is_spike(const Signs& now, std::span<const Signs> window, double first_loss, double& level) {
   // Most steps end here, with no need for medians.
-  const auto is_higher = [&](const Signs& each) { return each.loss >= now.loss; };
-  if (std::any_of(window.end() - kFewestBefore / 2, window.end(), is_higher)) return false;
-  const double lowest =
-      *std::ranges::min_element(
-           window.end() - static_cast<std::ptrdiff_t>(std::min(window.size(), kLevelSteps + kLeadSteps / 2)),
-           window.end(), {}, &Signs::loss)
-           ->loss;
+  double lowest = INFINITY;
+  for (const Signs& each : window.last(std::min(window.size(), kLevelSteps + (kLeadSteps / 2))))
+    lowest = std::min(lowest, *each.loss);
   if (lowest > 0 && *now.loss - lowest <= kShareOfLevel * lowest) return false;
+  const auto is_higher = [&](const Signs& each) { return each.loss >= now.loss; };
+  if (std::ranges::any_of(window.last(kFewestBefore / 2), is_higher)) return false;
   const Noise noise = noise_of(window);
   level = noise.level;
   // An epoch's last batch can be small, and its mean is that much noisier.

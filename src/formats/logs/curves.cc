@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "formats/logs/attempts.h"
 #include "formats/logs/columns.h"
 #include "formats/logs/numbering.h"
+#include "formats/logs/room.h"
 #include "trace/reader.h"
 
 namespace traindiff::logs {
@@ -166,7 +168,7 @@ std::map<int32_t, Points> points_by_rank(const Entries& entries, const Column& l
     const Row& row = entries.rows[loss.rows[i]];
     if (row.step != kNoStep) {
       last = &by_rank[row.rank];
-      if (last->empty() && row.rank < 0) last->reserve(chosen.size());
+      if (last->empty() && row.rank < 0) make_room(*last, chosen.size());
       last->push_back({row.step, loss.values[i], loss.rows[i]});
     } else if (i == chosen.back() && last != nullptr && !std::isfinite(loss.values[i])) {
       // "Loss is nan, stopping training"
@@ -208,9 +210,10 @@ void make_curves(Entries& entries, const Choices& choices, Log& log) {
   bool run_was_named = false;
   if (is_newest_first(entries, *loss)) entries.reverse();
   const std::vector<uint32_t> chosen = chosen_entries(entries, *loss, choices, run_was_named);
-  std::vector<uint32_t> rows(chosen.size());
-  std::ranges::transform(chosen, rows.begin(), [&](size_t i) { return loss->rows[i]; });
-  number_rows(entries, rows, log);
+  std::vector<uint32_t> some_rows;
+  if (chosen.size() < loss->rows.size())
+    std::ranges::transform(chosen, std::back_inserter(some_rows), [&](size_t i) { return loss->rows[i]; });
+  number_rows(entries, some_rows.empty() ? loss->rows : some_rows, log);
 
   std::map<int32_t, Points> by_rank = points_by_rank(entries, *loss, chosen);
   if (by_rank.empty()) return;

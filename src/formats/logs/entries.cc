@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "formats/limits.h"
+#include "formats/logs/room.h"
 #include "trace/reader.h"
 
 namespace traindiff::logs {
@@ -74,7 +75,7 @@ void Entries::make_row_evaluation() {
 
 void Entries::reserve(double factor) {
   const auto grow = [&](auto& list) {
-    list.reserve(static_cast<size_t>(std::min<double>(factor * static_cast<double>(list.size()), kMostEntries)));
+    make_room(list, static_cast<size_t>(std::min<double>(factor * static_cast<double>(list.size()), kMostEntries)));
   };
   grow(rows);
   for (auto& [name, column] : columns) {

@@ -123,8 +123,9 @@ Key classify(std::string_view name, const std::optional<std::string>& metric) {
 }
 
 bool is_evaluation_word(std::string_view word) {
-  const char first = static_cast<char>(word.empty() ? 0 : word[0] | 0x20);
-  if (first != 'v' && first != 'e' && first != 't' && first != 'd') return false;
+  const std::string_view start = word.substr(0, 3);
+  if (!same_word(start, "val") && !same_word(start, "eva") && !same_word(start, "tes") && !same_word(start, "dev"))
+    return false;
   return std::ranges::any_of(WordList{"val", "valid", "validate", "validation", "validating", "eval", "evaluate",
                                       "evaluation", "evaluating", "test", "testing", "dev"},
                              [&](std::string_view each) { return same_word(word, each); });

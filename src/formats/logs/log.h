@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/logs/room.h"
 #include "trace/recording.h"
 
 namespace traindiff::logs {
@@ -30,8 +31,8 @@ struct Series {
   size_t size() const { return steps.size(); }
   std::optional<double> at(int64_t step) const;
   void reserve(size_t count) {
-    steps.reserve(count);
-    values.reserve(count);
+    make_room(steps, count);
+    make_room(values, count);
   }
   void add(int64_t step, double value) {
     steps.push_back(step);

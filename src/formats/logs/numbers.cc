@@ -49,45 +49,7 @@ size_t whole_end(std::string_view text, size_t first, Commas commas) {
   return commas == Commas::cell && last == text.size() && (last > by_points || last > end + 4) ? by_points : end;
 }
 
-// Most numbers are some digits with at most a point. While those fit a double, one division is rounded rightly.
-std::optional<Number> leading_plain(std::string_view text) {
-  constexpr size_t kMostDigits = 19;
-  static constexpr auto kTens = [] {
-    std::array<double, kMostDigits + 1> tens{1};
-    for (size_t i = 1; i < tens.size(); ++i) tens[i] = 10 * tens[i - 1];
-    return tens;
-  }();
-  uint64_t whole = 0;
-  size_t at = 0;
-  int digits = 0;
-  const auto take_digits = [&] {
-    for (; at < text.size() && is_digit(text[at]); ++at) {
-      whole = 10 * whole + (text[at] - '0');
-      digits += whole != 0 ? 1 : 0;
-    }
-  };
-  take_digits();
-  if (at == 0) return std::nullopt;
-  size_t decimals = 0;
-  if (at < text.size() && text[at] == '.') {
-    const size_t first = ++at;
-    take_digits();
-    decimals = at - first;
-  }
-  const bool goes_on = at + 1 < text.size() &&
-                       ((text[at] | 0x20) == 'e' || ((text[at] == ',' || text[at] == '.') && is_digit(text[at + 1])));
-  if (goes_on || at > kMostDigits || whole >> 53U != 0) return std::nullopt;
-  return Number{static_cast<double>(whole) / kTens[decimals], {static_cast<int>(decimals), digits}, at};
-}
-
-}  // namespace
-
-bool Number::is_whole() const {
-  return std::abs(value) < kLargestStep && value == static_cast<double>(static_cast<int64_t>(value));
-}
-
-std::optional<Number> leading_number(std::string_view text, Commas commas) {
-  if (const std::optional<Number> plain = leading_plain(text)) return plain;
+std::optional<Number> leading_any(std::string_view text, Commas commas) {
   text = text.substr(0, kLongestNumber);
   const size_t sign = !text.empty() && (text[0] == '-' || text[0] == '+') ? 1 : 0;
   if (sign < text.size() && is_letter(text[sign])) return leading_nonfinite(text, sign);
@@ -126,6 +88,53 @@ std::optional<Number> leading_number(std::string_view text, Commas commas) {
     number.value = number.precision.decimals > number.precision.digits ? 0 : INFINITY;
   if (text[0] == '-') number.value = -number.value;
   return number;
+}
+
+}  // namespace
+
+bool Number::is_whole() const {
+  return std::abs(value) < kLargestStep && value == static_cast<double>(static_cast<int64_t>(value));
+}
+
+// Most numbers are some digits with at most a point and a short exponent. While the digits and the power of ten each
+// fit a double, one division is rounded rightly.
+std::optional<Number> leading_number(std::string_view text, Commas commas) {
+  constexpr size_t kMostDigits = 19;
+  static constexpr auto kTens = [] {
+    std::array<double, 23> tens{1};
+    for (size_t i = 1; i < tens.size(); ++i) tens[i] = 10 * tens[i - 1];
+    return tens;
+  }();
+  uint64_t whole = 0;
+  size_t at = 0;
+  int digits = 0;
+  const auto take_digits = [&] {
+    for (; at < text.size() && is_digit(text[at]); ++at) {
+      whole = 10 * whole + (text[at] - '0');
+      digits += whole != 0 ? 1 : 0;
+    }
+  };
+  take_digits();
+  if (at == 0) return leading_any(text, commas);
+  int decimals = 0;
+  if (at < text.size() && text[at] == '.') {
+    const size_t first = ++at;
+    take_digits();
+    decimals = static_cast<int>(std::min(at - first, kMostDigits));
+  }
+  if (at > kMostDigits || whole >> 53U != 0) return leading_any(text, commas);
+  if (at + 1 < text.size() && (text[at] | 0x20) == 'e') {
+    // As printf writes it: a sign and two digits.
+    if ((text[at + 1] != '-' && text[at + 1] != '+') || digits_end(text, at + 2) != at + 4)
+      return leading_any(text, commas);
+    const int exponent = (10 * (text[at + 2] - '0')) + (text[at + 3] - '0');
+    decimals += text[at + 1] == '-' ? exponent : -exponent;
+    if (decimals < 0 || decimals >= std::ssize(kTens)) return leading_any(text, commas);
+    at += 4;
+  } else if (at + 1 < text.size() && (text[at] == ',' || text[at] == '.') && is_digit(text[at + 1])) {
+    return leading_any(text, commas);
+  }
+  return Number{static_cast<double>(whole) / kTens[decimals], {decimals, digits}, at};
 }
 
 }  // namespace traindiff::logs

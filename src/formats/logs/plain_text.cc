@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -60,22 +61,29 @@ struct Oddities {
   bool beyond_ascii = false;
 };
 
+constexpr uint64_t kOnes = 0x0101010101010101;
+
+uint64_t word_at(const char* bytes) {
+  static_assert(std::endian::native == std::endian::little, "the first byte is the lowest");
+  uint64_t word = 0;
+  std::memcpy(&word, bytes, sizeof word);
+  return word;
+}
+
+// Its lowest bit that is set is in the first byte below 0x20.
+constexpr uint64_t controls_in(uint64_t word) { return (word - 0x20 * kOnes) & ~word & 0x80 * kOnes; }
+
 // Eight bytes at a time. A tab counts as a control, which costs only a copy.
 Oddities oddities_of(std::string_view line) {
-  constexpr uint64_t kOnes = 0x0101010101010101;
   uint64_t low = 0;
   uint64_t high = 0;
   const auto look = [&](uint64_t word) {
-    low |= (word - 0x20 * kOnes) & ~word;
+    low |= controls_in(word);
     high |= word;
   };
-  uint64_t word = 0;
-  for (; line.size() >= sizeof(word); line.remove_prefix(sizeof(word))) {
-    std::memcpy(&word, line.data(), sizeof(word));
-    look(word);
-  }
+  for (; line.size() >= sizeof(uint64_t); line.remove_prefix(sizeof(uint64_t))) look(word_at(line.data()));
   for (const unsigned char byte : line) look(byte * kOnes);
-  return {(low & 0x80 * kOnes) != 0, (high & 0x80 * kOnes) != 0};
+  return {low != 0, (high & 0x80 * kOnes) != 0};
 }
 
 // ECMA-48: a control sequence ends with a byte from @ to ~, and an operating system command with a bell or an escape.
@@ -96,13 +104,17 @@ void drop_controls(std::string_view line, std::string& out) {
   out.resize(line.size());
   char* to = out.data();
   for (size_t at = 0; at < line.size();) {
-    const char byte = line[at];
-    if (byte == '\x1B') {
-      at += escape_length(line.substr(at));
-      continue;
+    if (line.size() - at >= sizeof(uint64_t)) {
+      const uint64_t word = word_at(line.data() + at);
+      const size_t plain = std::countr_zero(controls_in(word)) / 8;
+      std::memcpy(to, &word, sizeof word);
+      to += plain;
+      at += plain;
+      if (plain == sizeof word) continue;
     }
+    const char byte = line[at];
     if (static_cast<unsigned char>(byte) >= 0x20 || byte == '\t') *to++ = byte;
-    ++at;
+    at += byte == '\x1B' ? escape_length(line.substr(at)) : 1;
   }
   out.resize(to - out.data());
 }

@@ -39,7 +39,7 @@ class Scanner {
   Scanner(std::string_view line, Entries& entries) : line_(line), entries_(entries) {}
 
   void scan() {
-    while (at_ < line_.size()) {
+    while ((at_ = end_of(at_, [](char each) { return each == ' ' || each == ':'; })) < line_.size()) {
       switch (sort_of(line_[at_])) {
         case Sort::gap:
           if (line_[at_] != '(' || !skip_aside()) ++at_;
@@ -62,6 +62,11 @@ class Scanner {
 
  private:
   char peek(size_t ahead = 0) const { return at_ + ahead < line_.size() ? line_[at_ + ahead] : '\0'; }
+  template <typename Belongs>
+  size_t end_of(size_t at, Belongs belongs) const {
+    while (at < line_.size() && belongs(line_[at])) ++at;
+    return at;
+  }
   bool phrase_makes_series() { return !phrase_.empty() && entries_.name(phrase_).key.makes_series(); }
 
   // "loss (train): 2.1"
@@ -118,7 +123,7 @@ class Scanner {
 
   void take_word() {
     const size_t start = at_;
-    while (is_letter(peek())) ++at_;
+    at_ = end_of(start, [](char each) { return is_letter(each); });
     std::string_view word = line_.substr(start, at_ - start);
     if (word.size() == 3 || word.size() == 8) {
       if (is_one_of(word, {"nan", "inf", "infinity"}) && (postponed_ != nullptr || phrase_makes_series())) {
@@ -132,10 +137,9 @@ class Scanner {
       phrase_ = word.size() == 7 ? "rank" : word;
       return;
     }
-    for (; at_ < line_.size(); ++at_) {
-      const Sort sort = sort_of(line_[at_]);
-      const bool joins = (sort == Sort::sign || line_[at_] == '/') && is_letter(peek(1));
-      if (sort != Sort::letter && sort != Sort::digit && !joins) break;
+    for (;; ++at_) {
+      at_ = end_of(at_, [](char each) { return sort_of(each) == Sort::letter || sort_of(each) == Sort::digit; });
+      if ((sort_of(peek()) != Sort::sign && peek() != '/') || !is_letter(peek(1))) break;
     }
     word = line_.substr(start, at_ - start);
     if (is_filler(word)) return;
@@ -184,13 +188,16 @@ class Scanner {
   }
 
   void take_number() {
+    if (peek(1) == ' ' && !is_digit(peek())) {
+      ++at_;
+      return;
+    }
     Entries::Name* name = phrase_.empty() ? postponed_ : &entries_.name(phrase_);
     const Meaning meaning = name != nullptr ? name->key.meaning : Meaning::other;
     const size_t start = at_;
-    if (meaning == Meaning::other && is_digit(peek())) {
+    if (meaning == Meaning::other && is_digit(peek(peek() == '-' ? 1 : 0))) {
       // Most numbers are of no interest, and only a step's has a slash or nothing before it.
-      size_t end = at_;
-      while (end < line_.size() && (is_digit(line_[end]) || line_[end] == '.')) ++end;
+      const size_t end = end_of(at_ + 1, [](char each) { return is_digit(each) || each == '.'; });
       const bool is_fraction = end < line_.size() && line_[end] == '/';
       if (!is_fraction && seen_number_) {
         at_ = end;

@@ -3,6 +3,7 @@
 import enum
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 # Fingerprints: python/bindings/fingerprint.cc
 
@@ -218,3 +219,19 @@ def portable_uniform(seed: int, parameter: str, bound: float, count: int, /) -> 
 _Path = str | os.PathLike[str]
 
 def diff(a: _Path, b: _Path, exact: bool, map: _Path | None) -> tuple[bytes, bytes]: ...
+
+# Hooks: python/bindings/hooks.cc
+
+def hash_memory(address: int, size: int, /) -> int: ...
+def split_public(
+    values: dict[str, object], /
+) -> tuple[dict[str, bool | int | float | str], list[tuple[str, object]]]: ...
+def walk_graph(
+    roots: list[Any],
+    inputs: dict[Any, tuple[str, tuple[int, ...]]],
+    first: int,
+    bounds: list[int],
+    number_method: str,
+    edges_attribute: str,
+    /,
+) -> tuple[list[tuple[Any, tuple[tuple[int, str, tuple[int, ...]], ...]]], list[Any]]: ...

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from types import BuiltinFunctionType, FunctionType
 
+from .._core import split_public
 from .._session import Value
 
 # Long strings and paths are not settings, and recordings get attached to bug reports.
@@ -19,13 +20,9 @@ _NUMBER_TYPES = frozenset((bool, int, float))
 
 def scalars(values: Mapping[str, object]) -> dict[str, Value]:
     """The public numbers, flags and short names. A tuple `betas` becomes `betas.0` and `betas.1`."""
-    found: dict[str, Value] = {}
-    for key, value in values.items():
-        if type(key) is not str or key[:1] in "_@":
-            continue
-        if type(value) in _NUMBER_TYPES:
-            found[key] = value  # type: ignore[assignment]
-        elif isinstance(value, (tuple, list)):
+    found, others = split_public(values if type(values) is dict else dict(values))
+    for key, value in others:
+        if isinstance(value, (tuple, list)):
             if len(value) <= _LONGEST_TUPLE and all(type(item) in _NUMBER_TYPES for item in value):
                 found.update((f"{key}.{index}", item) for index, item in enumerate(value))
         elif (scalar := _scalar(key, value)) is not None:

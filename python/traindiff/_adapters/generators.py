@@ -33,7 +33,8 @@ class Generators:
     def check(self, when: str) -> None:
         """Only the framework's own, which are cheap enough to read around every module."""
         for name, state in self._framework.generator_states():
-            self._note(name, when, state, self._framework.seed() if name == self._framework.name else None)
+            if self._last.get(name) != state:
+                self._note(name, when, state, self._framework.seed() if name == self._framework.name else None)
 
     def state(self) -> int:
         """One hash of the framework's own."""

@@ -74,7 +74,7 @@ class LooseParameters(Model):
 
     def parameters(self) -> list[Named]:
         alive = [(number, reference()) for number, reference in list(self._known.values())]
-        return [Named(f"{self.label}.{number}", tensor, []) for number, tensor in alive if tensor is not None]
+        return [Named(f"{self.label}.{number}", tensor) for number, tensor in alive if tensor is not None]
 
 
 class Place(NamedTuple):

@@ -31,9 +31,12 @@ class Convention(NamedTuple):
 class Named(NamedTuple):
     name: str
     tensor: Tensor
-    aliases: list[str]  # its other names, if it is tied
+    aliases: tuple[str, ...] = ()  # its other names, if it is tied
     holding: Holding | None = None  # in a job of several ranks
     convention: Convention | None = None
+
+    def with_alias(self, name: str) -> Named:
+        return self._replace(aliases=(*self.aliases, name))
 
     @property
     def values(self) -> Tensor:

@@ -142,11 +142,11 @@ class Steering:
         return fed
 
     def _data_spec(self, name: str, tensor: Tensor) -> Spec | None:
-        spec = self._values.spec(Named(name, tensor, [])) if self._framework.can_replace(tensor) else None
+        spec = self._values.spec(Named(name, tensor)) if self._framework.can_replace(tensor) else None
         return spec if spec is not None and spec.elements else None
 
     def _keep(self, kind: str, stream: str, tensor: Tensor) -> None:
-        named = Named(stream, tensor, [])
+        named = Named(stream, tensor)
         if self._keeper.wants(kind) and (spec := self._values.spec(named)) is not None:
             self._keeper.add(kind, spec, self._values.read(named))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from .._core import Fingerprint
 
@@ -34,6 +35,10 @@ class Total:
         )
         if self.hash is not None:
             self.hash = (self.hash + fingerprint.hash) % 2**64
+
+    def add_fingerprints(self, taken: Iterable[tuple[int, int, Fingerprint]]) -> None:
+        for each in taken:
+            self.add_fingerprint(*each)
 
     def add_norm(self, place: int, copies: int, norm: float) -> None:
         self._add(place, copies, norm * norm)

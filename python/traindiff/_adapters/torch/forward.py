@@ -86,7 +86,8 @@ class Forward(forward.Forward):
 
     def _remember(self, tensor: torch.Tensor, changes: int | None, fingerprints: Fingerprints) -> None:
         # A parameter can change with no new version, and torch.utils.swap_tensors refuses one with a weak reference.
-        if fingerprints and changes is not None and not isinstance(tensor, torch.nn.Parameter):
+        is_parameter = type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter)
+        if fingerprints and changes is not None and not is_parameter:
             super()._remember(tensor, changes, fingerprints)
 
     def _begin_outermost(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
@@ -173,9 +174,9 @@ class Forward(forward.Forward):
         origin = self._listening(call)
         for slot, tensor in tracked.values():
             graph.hook_output(tensor, slot, own.first_node, self._listener, origin)
-        tensors = [tensor for _, tensor in tracked.values()]
-        nodes = graph.hook_inputs(tensors, own.edges, own.first_node, self._listener, origin)
-        return {"@operators": graph.operators(nodes, own.children)}
+        roots = [tensor.grad_fn for _, tensor in tracked.values()]
+        nodes = graph.hook_inputs(roots, own.edges, own.first_node, own.children, self._listener, origin)
+        return {"@operators": graph.operators(nodes)}
 
     def _record_shaped(
         self, origin: forward.Listening, kind: Kind, slot: str, gradient: torch.Tensor, shape: graph.Shape

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch.nn import Module
 
+from ..._core import hash_memory
 from ..framework import Framework
 from ..names import Named
 from . import internals, raw, sharding
@@ -31,7 +30,6 @@ class Torch(Framework):
 
     def __init__(self) -> None:
         self._devices: dict[torch.device, Any] = {}
-        self._host_state = (b"", 0)
 
     def fingerprinter(self) -> Fingerprinter:
         return Fingerprinter()
@@ -75,7 +73,7 @@ class Torch(Framework):
         return internals.is_compiled(module)
 
     def precision(self, module: Module, first_input: torch.Tensor) -> str | None:
-        device_type = first_input.device.type
+        device_type = "cpu" if first_input.is_cpu else first_input.device.type
         if (dtype := internals.autocast_dtype(device_type)) is not None:
             return str(dtype).rpartition(".")[2]
         if device_type != "cuda":
@@ -116,20 +114,17 @@ class Torch(Framework):
             self._devices[device] = backend
 
     def generator_states(self) -> list[tuple[str, int]]:
-        host = _bytes_of(torch.default_generator.get_state())
-        if host != self._host_state[0]:  # it is read around every module, and seldom changes
-            self._host_state = (host, zlib.crc32(host))
-        states = [("torch", self._host_state[1])]
+        states = [("torch", _hash_of(torch.default_generator.get_state()))]
         for device, backend in self._devices.items():
-            states.append((f"torch.{device.type}", zlib.crc32(_bytes_of(backend.get_rng_state(device)))))
+            states.append((f"torch.{device.type}", _hash_of(backend.get_rng_state(device))))
         return states
 
     def seed(self) -> int | None:
         return torch.initial_seed()
 
 
-def _bytes_of(state: torch.Tensor) -> bytes:
-    return ctypes.string_at(state.data_ptr(), state.numel())
+def _hash_of(state: torch.Tensor) -> int:
+    return hash_memory(state.data_ptr(), state.numel())
 
 
 TORCH = Torch()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import collections
 import functools
 import itertools
@@ -12,7 +11,7 @@ from typing import Callable, Optional
 
 import torch
 
-from ..._core import Kind
+from ..._core import Kind, walk_graph
 from ..forward import Listening
 from . import internals
 from .internals import Node
@@ -76,34 +75,21 @@ def hook_output(tensor: torch.Tensor, slot: str, first_node: int, listener: List
 
 
 def hook_inputs(
-    outputs: Iterable[torch.Tensor], inputs: dict[Edge, Source], first_node: int, listener: Listener, origin: Listening
+    roots: list[Node],
+    inputs: dict[Edge, Source],
+    first_node: int,
+    children: list[int],
+    listener: Listener,
+    origin: Listening,
 ) -> list[Node]:
-    """Listen on each of the call's nodes that has an edge to an input, and return all its nodes.
+    """Listen on each of the call's nodes that has an edge to an input, and return those that its own code made.
 
     A hook on the input itself would also see what other consumers send back, such as a residual branch.
     """
-    nodes = []
-    pending: list[Node] = [tensor.grad_fn for tensor in outputs]
-    seen = set()
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen or internals.sequence_number(node) < first_node:
-            continue
-        seen.add(node)
-        following = node.next_functions
-        if not following:
-            continue
-        nodes.append(node)
-        wanted = []
-        for index, edge in enumerate(following):
-            source = inputs.get(edge)
-            if source is None:
-                pending.append(edge[0])
-            else:
-                wanted.append((index, *source))
-        if wanted:
-            node.register_hook(Hook(listener, origin, tuple(wanted)))
-    return nodes
+    at_inputs, own = walk_graph(roots, inputs, first_node, children, internals.SEQUENCE_NUMBER, "next_functions")
+    for node, wanted in at_inputs:
+        node.register_hook(Hook(listener, origin, wanted))
+    return own
 
 
 def operator_name(node: Node) -> str:
@@ -115,10 +101,8 @@ def _short_name(name: str) -> str:
     return _SUFFIX.sub("", name.rpartition("::")[2])
 
 
-def operators(nodes: Iterable[Node], children: Sequence[int] = ()) -> str:
-    """The distinct operators among `nodes`. `children` holds the bounds of the ranges of numbers to leave out."""
-    own = (node for node in nodes if bisect.bisect_right(children, internals.sequence_number(node)) % 2 == 0)
-    return " ".join(sorted({operator_name(node) for node in own}))
+def operators(nodes: Iterable[Node]) -> str:
+    return " ".join(sorted({_short_name(node.name()) for node in nodes}))
 
 
 def _breadth_first(roots: Iterable[Node], descend: Callable[[Node], bool]) -> Iterator[Node]:

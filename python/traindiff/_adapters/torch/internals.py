@@ -148,6 +148,7 @@ def own_buffers(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
 # Autograd
 
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+SEQUENCE_NUMBER = "_sequence_nr"
 
 
 def sequence_number(node: Node) -> int:
@@ -255,7 +256,8 @@ def clipping_functions() -> list[tuple[object, str]]:
 def autocast_dtype(device_type: str) -> torch.dtype | None:
     """None where autocast is off."""
     if hasattr(torch, "get_autocast_dtype"):
-        enabled = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+        available = device_type == "cpu" or torch.amp.is_autocast_available(device_type)
+        enabled = available and torch.is_autocast_enabled(device_type)
         return torch.get_autocast_dtype(device_type) if enabled else None
     # Older releases have a pair of functions for each kind of device.
     if device_type == "cuda":

@@ -41,7 +41,7 @@ class Values:
 
     def in_place_of(self, own: torch.Tensor, spec: Spec, data: bytearray) -> torch.Tensor:
         """It has the memory layout of `own` too, which may be a data set and is not written to."""
-        values, kept = _readable(Named("", own, [])), _from_bytes(spec, data)
+        values, kept = _readable(Named("", own)), _from_bytes(spec, data)
         if values.shape == kept.shape:
             return torch.empty_like(values).copy_(kept)
         return kept.to(values.device, values.dtype, copy=True)

@@ -75,9 +75,9 @@ def parameters(modules: Sequence[tuple[str, Module]]) -> list[Named]:
         for key, tensor, holding in entries:
             identity = id(holding) if key in held and holding.cut is not None else id(tensor)
             if identity in found:
-                found[identity].aliases.append(join(path, key))
+                found[identity] = found[identity].with_alias(join(path, key))
             else:
-                found[identity] = Named(join(path, key), tensor, [], holding)
+                found[identity] = Named(join(path, key), tensor, (), holding)
     return list(found.values())
 
 
@@ -167,7 +167,7 @@ def gradient(tensor: torch.Tensor, *, at_optimizer: bool = False) -> torch.Tenso
     """Megatron and hyper-parallel accumulate in `main_grad`, and may hand the optimizer a copy as `grad`."""
     main = getattr(tensor, "main_grad", None)
     own = tensor.grad
-    return own if not isinstance(main, torch.Tensor) or (at_optimizer and own is not None) else main
+    return own if main is None or not isinstance(main, torch.Tensor) or (at_optimizer and own is not None) else main
 
 
 def declared_slicing(parameter: torch.Tensor) -> tuple[int, int] | None:

@@ -52,7 +52,7 @@ class Steering(steering.Steering):
             values, state = raw.plain(like), raw.generator_state(like.device)
             if values is None or state is None or values.shape != like.shape:
                 return None
-            key = (hash(self._values.read(Named("", state, []))), like.shape)
+            key = (hash(self._values.read(Named("", state))), like.shape)
             # Checkpointing puts the generator back before it runs a forward again, so the state tells which mask it is.
             if internals.in_backward() and key not in self._fed_masks:
                 return None

@@ -74,7 +74,7 @@ class Fingerprinter:
                             taken.append((place, copies, fingerprint))
                         else:
                             self._operators.norm(part.values, functools.partial(total.add_norm, place, copies))
-        self._later += [functools.partial(total.add_fingerprint, *each) for each in taken]
+        self._later.append(functools.partial(total.add_fingerprints, taken))
         return total
 
     @contextlib.contextmanager

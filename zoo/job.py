@@ -15,12 +15,15 @@ RANK = int(os.environ.get("RANK", "0"))
 WORLD = int(os.environ.get("WORLD_SIZE", "1"))
 STEPS = 3
 MAX_NORM = 0.1  # The decoder's gradient is several times this, so every step is clipped.
+# If DDP is the last to hold a group, it joins gloo's threads with the GIL held, and one that frees a tensor never ends.
+_KEPT = []
 
 
 def start():
     """Joins the job. Every rank is seeded alike, so all build the same model."""
     if WORLD > 1:
         dist.init_process_group("gloo")
+        _KEPT.append(dist.group.WORLD)
     return variant.start()
 
 

@@ -156,6 +156,8 @@ class Session:
             "tasks": place.tasks,
         }
         attributes.update((key, value) for key, value in ids.items() if value)
+        if self.group is None and _is_spawned():
+            attributes["worker"] = True
         if self.options.steps is not None:
             attributes["steps"] = self.options.steps
         if self.options.jitter:

@@ -149,6 +149,7 @@ std::vector<Job> open_jobs(const Recording& recording) {
   for (const std::filesystem::path& file : files.unreadable) {
     remarks.push_back(fmt::format("{} is left out: its header can't be read.", file.filename().string()));
   }
+  if (files.has_assistants) remarks.emplace_back("Worker processes that ran a model without training it are left out.");
   std::vector<Job> jobs;
   jobs.reserve(files.jobs.size());
   for (const Attempts& attempts : files.jobs)

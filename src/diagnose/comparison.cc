@@ -118,6 +118,7 @@ void Comparison::add(ranks::Joined a, ranks::Joined b, std::optional<ranks::Join
     for (const Event* hidden : totals(*run, "hidden")) {
       hidden_training_ |= run->backward_passes == 0 && hidden->slot != "evaluation" && hidden->slot != "graph";
       cut_evaluation_ |= hidden->slot == "evaluation";
+      mixes_threads_ |= hidden->slot == "threads";
       replays_graph_ |= hidden->slot == "graph";
     }
     unplaced_stages_ |= detailed && run->ranks != nullptr && run->ranks->missing.empty() &&
@@ -245,6 +246,10 @@ std::optional<Finding> Comparison::why_inconclusive() const {
 }
 
 Report Comparison::finish() {
+  if (mixes_threads_) {
+    return {.notes = {reason("Threads train at the same time, so their steps are mixed in an order that is chance.",
+                             "record with one training at a time, or with each in a process of its own.")}};
+  }
   data_.finish(ledger_);
   optimizers_.finish(ledger_);
   ledger_.locate([&](const std::string& where, Side run) { return places_.at(where, run); });

@@ -68,6 +68,7 @@ class Comparison {
   bool cut_evaluation_ = false;
   bool replays_graph_ = false;
   bool hidden_gradients_ = false;
+  bool mixes_threads_ = false;
   bool unplaced_stages_ = false;
   bool only_norms_ = false;  // of some parameter, or of most activations
   int64_t brief_steps_ = 0;

@@ -117,6 +117,7 @@ void Recorder::flush(bool now) {
   step_has_frames_ = true;
   completion_written_ = part_.complete;
   open();
+  if (output_->sink.is_gone()) throw std::runtime_error(output_->sink.path().string() + " was deleted");
   output_->writer.write(part);
 }
 

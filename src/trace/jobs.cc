@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <span>
@@ -145,6 +146,11 @@ JobFiles sort_into_jobs(const Recording& recording) {
     std::erase_if(files, [](const ProcessFile& file) { return !file.has_header; });
   }
   if (files.empty()) return sorted;
+  // How many of a pool's workers get any work is chance.
+  Files kept;
+  std::ranges::remove_copy_if(files, std::back_inserter(kept), only_assists);
+  sorted.has_assistants = !kept.empty() && kept.size() < files.size();
+  if (sorted.has_assistants) files = std::move(kept);
 
   for (Attempt& attempt : attempts_in(std::move(files))) {
     const auto restarted = std::find_if(sorted.jobs.rbegin(), sorted.jobs.rend(),

@@ -1,4 +1,4 @@
-// Which of a recording's files form which job, from their headers alone.
+// Which of a recording's files form which job.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,7 @@ using Attempts = std::vector<Attempt>;
 struct JobFiles {
   std::vector<Attempts> jobs;                     // in the order in which they started
   std::vector<std::filesystem::path> unreadable;  // their header is lost; a job of their own if there is no other
+  bool has_assistants = false;                    // which are left out
 };
 
 // Throws InputError unless the same `record` commands made all the jobs.

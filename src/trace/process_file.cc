@@ -28,6 +28,7 @@ ProcessFile read_process_file(const fs::path& path) {
   const int64_t world_size = std::max(header.world_size, header.rank + 1);
   return {.path = path,
           .has_header = !reader.damage() && !reader.closing(),
+          .is_worker = header.attributes.contains("worker"),
           .rank = header.rank,
           .world_size = world_size,
           .possible_size = std::max(world_size, count_of(header, "tasks")),
@@ -38,6 +39,18 @@ ProcessFile read_process_file(const fs::path& path) {
           .job = id("job"),
           .launch = id("launch"),
           .script = id("script")};
+}
+
+bool only_assists(const ProcessFile& file) {
+  if (!file.is_worker) return false;
+  Reader reader(file.path);
+  const auto trains = [](const Event& event) { return event.kind == Kind::loss || event.kind == Kind::optimizer; };
+  while (const std::optional<Step> step = reader.next()) {
+    if (std::ranges::any_of(step->events, trains)) return false;
+  }
+  const std::optional<Closing>& closing = reader.closing();
+  return !reader.damage() && (!closing || (closing->reason != Closing::Reason::exception &&
+                                           closing->reason != Closing::Reason::recorder_failed));
 }
 
 std::vector<fs::path> process_files_in(const fs::path& folder) {

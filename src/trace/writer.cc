@@ -1,6 +1,7 @@
 #include "trace/writer.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -50,6 +51,12 @@ bool is_being_written(const std::filesystem::path& file) {
   const bool is_locked = fcntl(descriptor, F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
   close(descriptor);
   return is_locked;
+}
+
+// Some file systems count no links at all.
+bool FileSink::is_gone() const {
+  struct stat status{};
+  return fstat(descriptor_, &status) == 0 && status.st_nlink == 0 && access(path_.c_str(), F_OK) != 0;
 }
 
 FileSink::~FileSink() { close(descriptor_); }

@@ -27,6 +27,8 @@ class FileSink final : public Sink {
   FileSink& operator=(const FileSink&) = delete;
 
   void write(std::string_view bytes) override;
+  // Whether the file was removed, so that what is written is lost.
+  bool is_gone() const;
   int descriptor() const { return descriptor_; }
   const std::filesystem::path& path() const { return path_; }
 

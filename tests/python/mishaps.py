@@ -121,6 +121,8 @@ def threads():
         for worker in workers:
             worker.join()
     yield from (got.get(seed) == expected[seed] for seed in range(3))
+    report = traindiff.diff(ROOT / "warm", ROOT / "run")
+    yield [report.verdict, report.findings]
 
 
 def interrupts():

@@ -101,6 +101,11 @@ def test_two_losses_and_two_runs_name_the_flag_that_picks(tmp_path, clean):
     assert verdict("diff", clean, columns, "--run", "y") == "identical"
 
 
+def test_a_letter_after_a_number_is_part_of_a_losss_name(tmp_path, clean):
+    log = written(tmp_path / "gan", lines("step {step} g loss {loss} d loss 0.7", ROWS))
+    assert "d_loss, g_loss" in refusal("diff", clean, log)
+
+
 def test_a_pattern_covers_the_rest(tmp_path, clean):
     odd = written(tmp_path / "odd", "<b>\x1b]0;title\a\x9b\n" + lines("#{step} -> {loss}", ROWS))
     result = subprocess.run([TRAINDIFF, "diff", clean, odd], capture_output=True, text=True)

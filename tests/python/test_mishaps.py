@@ -25,13 +25,13 @@ def test_200_kills_at_random_moments_lose_no_finished_step():
 def test_a_full_disk_a_folder_that_is_read_only_or_gone_and_a_fork():
     results = outcome("accidents")
     assert [status for *_, status in results] == [0] * 8, results
-    # A file that is open can still be written, whatever becomes of its folder.
+    # A file that is open can still be written in a folder that has become read-only.
     warned = {(name, step): errors.count("training goes on") for name, step, errors, _ in results if errors}
-    assert warned == {("full disk", 5): 1, ("read-only", -1): 1, ("deleted", -1): 1}
+    assert warned == {("full disk", 5): 1, ("read-only", -1): 1, ("deleted", -1): 1, ("deleted", 5): 1}
 
 
-def test_threads_that_train_at_once_get_their_own_bits():
-    assert outcome("threads") == [True] * 3
+def test_threads_that_train_at_once_get_their_own_bits_and_no_finding():
+    assert outcome("threads") == [True, True, True, ["inconclusive", []]]
 
 
 def test_ctrl_c_at_any_moment_harms_neither_the_training_nor_the_recording():

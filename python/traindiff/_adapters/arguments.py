@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,14 +19,16 @@ from .names import Module, Tensor, Tensors, join
 _DEEPEST = 3
 _LONGEST = 64
 
-# The commonest arguments that hold no tensor.
-_EMPTY = frozenset((type(None), bool, int, float, str))
+# The commonest arguments that hold no tensor, and proxies, on which isinstance() fails once they are dead.
+_EMPTY = frozenset((type(None), bool, int, float, str, *weakref.ProxyTypes))
 
 
 def tensors_in(framework: Framework, value: object, slot: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    if type(value) in _EMPTY:
+        return
     if isinstance(value, framework.tensor_type):
         yield slot, value
-    elif type(value) not in _EMPTY and depth < _DEEPEST:
+    elif depth < _DEEPEST:
         for key, item in itertools.islice(_items(value), _LONGEST):
             yield from tensors_in(framework, item, join(slot, str(key)), depth + 1)
 

@@ -16,12 +16,15 @@ _PLAIN_TEXT = re.compile(r"[\w.+-]{0,24}")
 _SECRET_KEY = re.compile(r"token|secret|passw|key|auth|credential", re.IGNORECASE)
 _LONGEST_TUPLE = 8
 _NUMBER_TYPES = frozenset((bool, int, float))
+_SETTINGS = (type(None), str, tuple, list, FunctionType, BuiltinFunctionType, enum.Enum, numbers.Real)
 
 
 def scalars(values: Mapping[str, object]) -> dict[str, Value]:
     """The public numbers, flags and short names. A tuple `betas` becomes `betas.0` and `betas.1`."""
     found, others = split_public(values if type(values) is dict else dict(values))
     for key, value in others:
+        if not issubclass(type(value), _SETTINGS):  # isinstance() would wake a lazy proxy, and fail on a dead one
+            continue
         if isinstance(value, (tuple, list)):
             if len(value) <= _LONGEST_TUPLE and all(type(item) in _NUMBER_TYPES for item in value):
                 found.update((f"{key}.{index}", item) for index, item in enumerate(value))

@@ -173,17 +173,19 @@ class Framework(abc.ABC):
     def walk(self, module: Module, path: str = "") -> list[tuple[str, Module]]:
         """Every module under every name it has, parents first."""
         found: list[tuple[str, Module]] = []
-        self._visit(module, path, (), found)
+        pending: list[tuple[str, Module, tuple[int, ...]]] = [(path, module, ())]
+        while pending:
+            path, module, above = pending.pop()
+            found.append((path, module))
+            children = self.children(module)
+            if children:
+                above = (*above, id(module))  # a child may refer back to its parent
+                pending += [
+                    (path if self.is_wrapper_edge(module, key) else f"{path}.{key}" if path else key, child, above)
+                    for key, child in reversed(list(children.items()))
+                    if child is not None and id(child) not in above
+                ]
         return found
-
-    def _visit(self, module: Module, path: str, above: tuple[int, ...], found: list[tuple[str, Module]]) -> None:
-        found.append((path, module))
-        if children := self.children(module):
-            above = (*above, id(module))  # a child may refer back to its parent
-            for key, child in list(children.items()):
-                if child is not None and id(child) not in above:
-                    name = path if self.is_wrapper_edge(module, key) else f"{path}.{key}" if path else key
-                    self._visit(child, name, above, found)
 
     def has_parameters(self, module: Module) -> bool:
         return any(

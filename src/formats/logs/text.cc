@@ -121,6 +121,17 @@ class Scanner {
            trimmed(line_.substr(at_ + 1)).empty();
   }
 
+  // Whether the word is a number's unit or exponent, and so no part of the name after it: "3 ms loss", "2e3 loss".
+  bool ends_number(size_t start, std::string_view word) const {
+    const size_t before = start > 0 && line_[start - 1] == ' ' ? start - 1 : start;
+    // One letter by itself is likelier to be part of a name, as in "step 3 g loss 2.1".
+    if (before == 0 || !is_digit(line_[before - 1]) || (before < start && word.size() == 1)) return false;
+    const size_t slash = word.size() > 2 ? word.rfind('/') : std::string_view::npos;
+    if (slash != std::string_view::npos) return is_one_of(word.substr(slash + 1), {"s", "sec", "it", "step"});
+    return (word.size() > 1 && (word[0] | 0x20) == 'e' && is_digit(word[1])) || bytes_in(word) > 0 ||
+           is_one_of(word, {"s", "ms", "us", "sec", "h", "k"});
+  }
+
   void take_word() {
     const size_t start = at_;
     at_ = end_of(start, [](char each) { return is_letter(each); });
@@ -152,7 +163,7 @@ class Scanner {
                          last_word_.data() + last_word_.size() + 1 == word.data();
     phrase_ = follows ? std::string_view(last_word_.data(), last_word_.size() + 1 + word.size()) : word;
     if (phrase_.size() > kLongestWord) phrase_ = word.substr(0, kLongestWord);
-    last_word_ = word;
+    last_word_ = ends_number(start, word) ? std::string_view() : word;
     unit_ = 0;
   }
 

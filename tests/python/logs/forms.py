@@ -106,6 +106,8 @@ FORMS = {
     "mindformers with a mean": lambda rows: by_epoch(MINDFORMERS.replace(" {loss:5.6f}", "[{loss:5.6f}/9.0]"), rows),
     "loss monitor": lambda rows: by_epoch("epoch: {epoch} step: {step}, loss is {loss}", rows),
     "paddlenlp": lambda rows: lines(PADDLENLP, rows),
+    "units before the names": lambda rows: lines("dt 12 ms step {step} 3.1it/s loss {loss} aux_loss 0.3", rows),
+    "an exponent before the loss": lambda rows: lines("step {step} reward -2.5e3 loss {loss} aux_loss 0.3", rows),
     "a mode after the loss": lambda rows: after_every_20(
         rows, "step={step} loss={loss} mode=train", "step={step} loss=9.5 mode=eval"
     ),

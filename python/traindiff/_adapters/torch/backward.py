@@ -35,6 +35,7 @@ def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward
         step.end_if_updated()
         step.enter_micro_batch(None)
         step.meet([leaf for leaf in graph.leaves(losses) if leaf.requires_grad])
+    step.threads.note_pass(backward=True)
     if origin is not None and any(model.is_later_stage for model in step.used):
         backward = backward._replace(models=step.origins.models(origin))
     origin = origin or step.origin

@@ -127,6 +127,8 @@ class Forward(forward.Forward):
 
     def _enter_micro_batch(self, place: Place, inputs: Tensors, frame: FrameType) -> Tensors:
         step = self._step
+        if torch.is_grad_enabled():
+            step.threads.note_pass(backward=False)
         received: Tensors = []
         apart = False
         if sharding.is_distributed():

@@ -93,7 +93,8 @@ def hook_inputs(
 
 
 def operator_name(node: Node) -> str:
-    return _short_name(node.name())
+    # A custom function may keep a `name` of its own on its context, which is the node.
+    return _short_name(type(node).name(node))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -102,7 +103,7 @@ def _short_name(name: str) -> str:
 
 
 def operators(nodes: Iterable[Node]) -> str:
-    return " ".join(sorted({_short_name(node.name()) for node in nodes}))
+    return " ".join(sorted(set(map(operator_name, nodes))))
 
 
 def _breadth_first(roots: Iterable[Node], descend: Callable[[Node], bool]) -> Iterator[Node]:
@@ -139,4 +140,4 @@ def made_since(losses: Iterable[torch.Tensor], first_node: int) -> bool:
 
 def leaves(losses: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     nodes = _breadth_first((loss.grad_fn for loss in losses), lambda _: True)
-    return [node.variable for node in nodes if node.name().endswith("AccumulateGrad")]
+    return [node.variable for node in nodes if operator_name(node) == "AccumulateGrad"]

@@ -17,6 +17,7 @@ from . import internals, sharding, slices
 from .framework import TORCH
 from .origins import Origin, Origins
 from .steering import Steering
+from .threads import Threads
 
 
 class Step(step.Step):
@@ -24,6 +25,7 @@ class Step(step.Step):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, TORCH, Steering)
+        self.threads = Threads(self)
         self._slicings: dict[str, Sequence[slices.Slicing]] = {}  # by a parameter's name
         self._placed: set[str] = set()  # the parameters that have been recorded in every place
 

@@ -159,7 +159,7 @@ class Scanner {
       if (entries_.row_has_loss() && labels_line(start)) entries_.make_row_evaluation();
     }
     if (is_one_of(word, {"train", "training"})) entries_.set_evaluating(false);
-    const bool follows = !phrase_.empty() && start > 0 && line_[start - 1] == ' ' &&
+    const bool follows = !phrase_.empty() && !last_word_.empty() && line_[start - 1] == ' ' &&
                          last_word_.data() + last_word_.size() + 1 == word.data();
     phrase_ = follows ? std::string_view(last_word_.data(), last_word_.size() + 1 + word.size()) : word;
     if (phrase_.size() > kLongestWord) phrase_ = word.substr(0, kLongestWord);

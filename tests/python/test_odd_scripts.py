@@ -52,7 +52,8 @@ class HoldsProxies(Net):
 
 def deep_chain():
     model = Net()
-    model.parameters = lambda known=tuple(model.parameters()): known  # PyTorch's own search is recursive
+    known = tuple(model.parameters())
+    model.parameters = lambda: known  # PyTorch's own search is recursive
     last = model
     for _ in range(1100):
         last.link = last = nn.Module()

@@ -63,10 +63,10 @@ struct Oddities {
 
 constexpr uint64_t kOnes = 0x0101010101010101;
 
-uint64_t word_at(const char* bytes) {
+uint64_t word_at(std::string_view text, size_t at) {
   static_assert(std::endian::native == std::endian::little, "the first byte is the lowest");
   uint64_t word = 0;
-  std::memcpy(&word, bytes, sizeof word);
+  std::memcpy(&word, &text[at], sizeof word);
   return word;
 }
 
@@ -81,7 +81,7 @@ Oddities oddities_of(std::string_view line) {
     low |= controls_in(word);
     high |= word;
   };
-  for (; line.size() >= sizeof(uint64_t); line.remove_prefix(sizeof(uint64_t))) look(word_at(line.data()));
+  for (; line.size() >= sizeof(uint64_t); line.remove_prefix(sizeof(uint64_t))) look(word_at(line, 0));
   for (const unsigned char byte : line) look(byte * kOnes);
   return {low != 0, (high & 0x80 * kOnes) != 0};
 }
@@ -105,7 +105,7 @@ void drop_controls(std::string_view line, std::string& out) {
   char* to = out.data();
   for (size_t at = 0; at < line.size();) {
     if (line.size() - at >= sizeof(uint64_t)) {
-      const uint64_t word = word_at(line.data() + at);
+      const uint64_t word = word_at(line, at);
       const size_t plain = std::countr_zero(controls_in(word)) / 8;
       std::memcpy(to, &word, sizeof word);
       to += plain;

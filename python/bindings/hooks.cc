@@ -1,10 +1,12 @@
 // The loops that the adapters' hooks run for every module and every tensor.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/vector.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 namespace nb = nanobind;
@@ -35,12 +37,9 @@ nb::tuple split_public(const nb::dict& values) {
 // Goes back through an autograd graph from `roots`, over the nodes that are numbered from `first` on, as far as the
 // edges in `inputs`. Gives the nodes that have such edges, each with (index, *inputs[edge]) for them, and the nodes
 // whose numbers are in none of the ranges that `bounds` holds the starts and ends of.
-nb::tuple walk_graph(const nb::list& roots, const nb::dict& inputs, uint64_t first, const nb::list& bounds,
-                     nb::handle number_method, nb::handle edges_attribute) {
-  std::vector<uint64_t> limits;
-  for (const nb::handle bound : bounds) limits.push_back(nb::cast<uint64_t>(bound));
-  std::vector<nb::object> pending;
-  for (const nb::handle root : roots) pending.push_back(nb::borrow(root));
+nb::tuple walk_graph(std::vector<nb::object> roots, const nb::dict& inputs, uint64_t first,
+                     const std::vector<uint64_t>& bounds, nb::handle number_method, nb::handle edges_attribute) {
+  std::vector<nb::object> pending = std::move(roots);
   std::vector<nb::object> alive;  // so that no other node gets the address of one that was seen
   std::unordered_set<PyObject*> seen;
   nb::list at_inputs;
@@ -54,7 +53,7 @@ nb::tuple walk_graph(const nb::list& roots, const nb::dict& inputs, uint64_t fir
     if (number < first) continue;
     const nb::tuple edges(node.attr(edges_attribute));
     if (edges.empty()) continue;
-    if ((std::ranges::upper_bound(limits, number) - limits.begin()) % 2 == 0) own.append(node);
+    if ((std::ranges::upper_bound(bounds, number) - bounds.begin()) % 2 == 0) own.append(node);
     nb::list wanted;
     for (size_t index = 0; index < edges.size(); ++index) {
       const nb::object source = inputs.get(edges[index], nb::none());

@@ -33,18 +33,17 @@ class Generators:
     def check(self, when: str) -> None:
         """Only the framework's own, which are cheap enough to read around every module."""
         for name, state in self._framework.generator_states():
-            if self._last.get(name) != state:
-                self._note(name, when, state, self._framework.seed() if name == self._framework.name else None)
+            self._note(name, when, state)
 
     def state(self) -> int:
         """One hash of the framework's own."""
         return sum(state for _, state in self._framework.generator_states())
 
-    def _note(self, name: str, when: str, state: int, seed: int | None = None) -> None:
+    def _note(self, name: str, when: str, state: int) -> None:
         if self._last.get(name) == state:
             return
         self._last[name] = state
         attributes: dict[str, Value] = {"@state": f"{state & 0xFFFFFFFFFFFFFFFF:x}"}
-        if seed is not None:
+        if name == self._framework.name and (seed := self._framework.seed()) is not None:
             attributes["@seed"] = str(seed)
         self._session.emit(Kind.random, name, when, attributes)

@@ -120,7 +120,7 @@ std::optional<Number> leading_number(std::string_view text, Commas commas) {
   if (at < text.size() && text[at] == '.') {
     const size_t first = ++at;
     take_digits();
-    decimals = static_cast<int>(std::min(at - first, kMostDigits));
+    decimals = static_cast<int>(at - first);
   }
   if (at > kMostDigits || whole >> 53U != 0) return leading_any(text, commas);
   if (at + 1 < text.size() && (text[at] | 0x20) == 'e') {

@@ -50,6 +50,8 @@ def likely_slicings(model: Model, parameters: Sequence[Named]) -> list[Slicing]:
 
 def guesses(parameter: torch.Tensor, slicings: Sequence[Slicing], every_place: bool) -> Iterator[tuple[str, Cut]]:
     """Each with a label that is the same on all ranks, then "/" and the place if that is not this rank's own."""
+    if not slicings:
+        return
     declared = sharding.declared_slicing(parameter)
     ways = [declared] if declared is not None else [(axis, 1) for axis in range(min(parameter.dim(), 2))]
     for slicing in slicings:

@@ -81,8 +81,7 @@ class Step(step.Step):
         """A weight or its gradient, and the same as a slice of a larger tensor if it may be one."""
         if self.record(kind, named.name, tensor, slot, attributes, cut=cut) is None or cut is not None:
             return
-        slicings = self._slicings.get(named.name)
         every_place = kind is Kind.weight and named.name not in self._placed
-        for label, guess in slices.guesses(named.tensor, slicings, every_place) if slicings else ():
+        for label, guess in slices.guesses(named.tensor, self._slicings.get(named.name, ()), every_place):
             self._placed.add(named.name)
             self.record(Kind.alternative, named.name, tensor, attributes={"@slicing": label}, cut=guess)

@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import traindiff
-from runs import Net, batches, causes, recorded, train
+from runs import Net, batches, causes, command, recorded, train
 
 
 class Rounded(Net):
@@ -156,3 +156,15 @@ def test_a_teachers_own_effect_does_not_excuse_it(tmp_path, moment, rounded):
     [(cause, step, _)] = causes(reports(tmp_path, run_with, 0.02, rounded))
     assert cause in ("weights.values", "init.weights")
     assert step == (moment == "before the student")
+
+
+@pytest.mark.parametrize("updates", [False, True])
+def test_a_freed_and_partly_frozen_model_has_only_the_update_that_it_made(tmp_path, updates):
+    def one_pass(model, data):
+        model.first.requires_grad_(False)
+        F.cross_entropy(model(data[0][0]), data[0][1]).backward()
+        if updates:
+            model.head.bias.data -= model.head.bias.grad
+
+    shown = command("show", recorded(tmp_path / "run", run=one_pass), "--step", 0).stdout
+    assert ("updated" in shown) == updates

@@ -48,6 +48,7 @@ class FinalValues:
         self._finals: dict[str, Final] = {}
         self._updates: dict[str, tuple[Total, int]] = {}
         self._copies = Copies(framework)
+        self._tensor_ids: dict[str, int] = {}  # by name; weak references are cleared before a cycle's modules die
         self._copies_at_start: set[int | None] = set()  # their hashes
         self._found: dict[tuple[bool, str], dict[str, Final]] = {}  # by whether it has changed, and its label
         self._searches = 0
@@ -56,6 +57,7 @@ class FinalValues:
     def follow(self, model: Model, parameters: Sequence[Named]) -> None:
         """A model runs for the first time."""
         self._order[model] = len(self._order)
+        self._tensor_ids.update((named.name, id(named.tensor)) for named in parameters)
         if any(named.shard is not None for named in parameters):
             self._placed_by_group.add(model)
         if (root := model.root()) is not None:
@@ -75,14 +77,14 @@ class FinalValues:
         for final in list(self._finals.values()):
             final.attributes.pop("@moved", None)
 
-    def left_by(self, models: Iterable[Model]) -> list[tuple[str, Fingerprint]]:
+    def left_by(self, models: Iterable[Model]) -> dict[str, Fingerprint]:
         """The parameters of models that were freed."""
         orders = {self._order.get(model) for model in models}
-        return [
-            (name, final.fingerprint)
+        return {
+            name: final.fingerprint
             for name, final in list(self._finals.items())
             if final.order in orders and final.slot == "weight" and final.fingerprint is not None
-        ]
+        }
 
     def note_death(self, module: Module) -> None:
         is_known = id(module) in self._members
@@ -95,7 +97,7 @@ class FinalValues:
                 # The function that held the model may be about to drop its other variables.
                 if member.model.trained and member.path == (member.model.prefix or ""):
                     self._read_copies(self._search(also_ran=module))
-            elif (copy := self._copies.as_copy(module)) is not None:
+            elif (copy := self._copies.as_copy(module)) is not None and not self._is_wrapper(copy):
                 self._read_copies([copy])
             else:
                 return
@@ -151,6 +153,10 @@ class FinalValues:
             finals.append(Final(slot, first, None if other is None else take(other, Role.parameter), why))
         self._fingerprinter.settle()
         return finals
+
+    def _is_wrapper(self, copy: Copy) -> bool:
+        """It holds the model's very parameters, as a DDP that was never called does."""
+        return all(self._tensor_ids.get(join(copy.original, each.name)) == id(each.tensor) for each in copy.parameters)
 
     def _search(self, also_ran: Module | None = None) -> list[Copy]:
         if self._searches >= _MOST_SEARCHES:

@@ -63,7 +63,8 @@ class Step:
         self._begun = False
         self._frozen: dict[Model, list[int | None]] = {}  # its weights' counts of changes after the last backward pass
         self._roots_called: set[Model] = set()  # in this micro-batch
-        self._after_backward: tuple[list[Model], _Weights] | None = None  # the models in use then
+        # The models in use then, and the names of their trainable parameters.
+        self._after_backward: tuple[list[Model], list[str], _Weights] | None = None
 
     @property
     def detailed(self) -> bool:
@@ -81,33 +82,31 @@ class Step:
         # Once the process group is gone, shards can no longer be placed.
         if self.copies_back and self.distributed == self.framework.is_distributed():
             self.copies_back = False
-            rest = [
-                each
-                for each in self.parameters()
-                if self.framework.is_trainable(each.tensor) and each.name not in self._updated
-            ]
-            if rest:
+            if rest := [each for each in self._trainable(self.used) if each.name not in self._updated]:
                 self.record_updated(rest)
         if self._after_backward is None or self.has_optimizer:
             return
-        models, before = self._after_backward
-        if self._weights_of(models) != before:
+        models, names, before = self._after_backward
+        if self._state_of(self._trainable(models)) != before:
             self._after_backward = None
             if parameters := self.parameters():
                 self.record_updated(parameters)
             else:
-                self._record_last_update(self.final.left_by(models), before[1])
+                self._record_last_update(self.final.left_by(models), names, before[1])
             self.session.recorder.note_update()
 
-    def _record_last_update(self, parameters: Sequence[tuple[str, Fingerprint]], hash_before: int | None) -> None:
+    def _record_last_update(
+        self, parameters: Mapping[str, Fingerprint], trainable: Sequence[str], hash_before: int | None
+    ) -> None:
         """Of a model that has been freed since."""
-        total = Total()
-        total.add_fingerprints((place, 0, fingerprint) for place, (_, fingerprint) in enumerate(parameters))
-        if not parameters or total.hash == hash_before:
+        if (
+            not parameters
+            or _total_of(parameters[name] for name in trainable if name in parameters).hash == hash_before
+        ):
             return
-        for name, fingerprint in parameters if self.detailed else ():
+        for name, fingerprint in parameters.items() if self.detailed else ():
             self.session.emit(Kind.updated_weight, name, "", None, fingerprint)
-        self._emit_total("weight", total)
+        self._emit_total("weight", _total_of(parameters.values()))
 
     def note_unread(self, kind: Kind, name: str, why: str, more: Attributes | None = None) -> None:
         if (kind, name) not in self._unread:
@@ -135,11 +134,15 @@ class Step:
         if self.detailed and not self.distributed:
             self._frozen = {model: self._versions_of(model) for model in self.used if not model.trained}
         if not self.has_optimizer:
-            self._after_backward = (list(self.used), self._weights_of(list(self.used)))
+            trainable = self._trainable(self.used)
+            self._after_backward = (list(self.used), [named.name for named in trainable], self._state_of(trainable))
 
-    def _weights_of(self, models: Sequence[Model]) -> _Weights:
+    def _trainable(self, models: Iterable[Model]) -> list[Named]:
         """A frozen teacher may be averaged between micro-batches, which is no update."""
-        weights = [named.values for named in self.parameters(models) if self.framework.is_trainable(named.tensor)]
+        return [named for named in self.parameters(models) if self.framework.is_trainable(named.tensor)]
+
+    def _state_of(self, parameters: Sequence[Named]) -> _Weights:
+        weights = [named.values for named in parameters]
         total = self.fingerprinter.total(weights)
         self.fingerprinter.settle()
         return [self.framework.changes(weight) for weight in weights], total.hash, repr(total.norm)
@@ -382,3 +385,9 @@ class Step:
             and (fingerprint := self.fingerprinter.take(scalar, Role.probes)) is not None
         ):
             self.session.annotate_later(event, lambda: {key: fingerprint.probes[0]})
+
+
+def _total_of(fingerprints: Iterable[Fingerprint]) -> Total:
+    total = Total()
+    total.add_fingerprints((place, 0, fingerprint) for place, fingerprint in enumerate(fingerprints))
+    return total

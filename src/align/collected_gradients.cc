@@ -14,7 +14,7 @@ constexpr double kLeastCosineOfSum = 0.99;
 
 bool is_cleared_after(const std::vector<Accumulation>& passes, size_t index) {
   const Fingerprint* next = passes[index + 1].before;
-  return next == nullptr || next->statistics.sum_squares == 0;
+  return next == nullptr || is_zero(*next);
 }
 
 // Null unless its gradient was cleared within the step, and all of its gradients can be added.

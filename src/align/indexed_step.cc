@@ -7,6 +7,7 @@
 
 #include "align/collected_gradients.h"
 #include "fingerprint/algebra.h"
+#include "fingerprint/algebra.h"
 #include "strings/ascii.h"
 
 namespace traindiff {
@@ -79,6 +80,26 @@ void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
   }
 }
 
+// `share` is what the pass has made for a parameter that accumulates in `main_grad`. Says whether it was not added there.
+bool follow_share(Accumulation& pass, const Fingerprint& share) {
+  const auto fits = [&](const Fingerprint* each) {
+    return each != nullptr && each->grid.cells.size() == share.grid.cells.size();
+  };
+  if (!fits(pass.before) || !fits(pass.after) || !(share.statistics.sum_squares > 0)) return false;
+  if (pass.after->hash == pass.before->hash) {
+    // It is still in `grad`, and the script moves it later.
+    pass.after = &share;
+  } else {
+    // Had the old value been kept, it would be all of the distance. The grids' own rounding is far less.
+    constexpr double kLeftOfOld = 1e-3;
+    const Products sums = products(pass.after->grid.cells, share.grid.cells);
+    const double old = pass.before->statistics.sum_squares;
+    if (!(old > kLeftOfOld * sums.aa) || !(sums.dd < kLeftOfOld * kLeftOfOld * old)) return false;
+  }
+  pass.before = nullptr;
+  return true;
+}
+
 }  // namespace
 
 std::string Call::common_class() const {
@@ -127,7 +148,7 @@ IndexedStep::IndexedStep(Step step, const ranks::Ranks* ranks) : ranks(ranks), s
   index_forward();
   index_parameters();
   if (backward_passes > 1 && ranks == nullptr)
-    collects_gradients = follow_collected_gradients(parameters, backward_passes, sums_);
+    collects_gradients |= follow_collected_gradients(parameters, backward_passes, sums_);
 }
 
 const Fingerprint* IndexedStep::as_slice(const Event& event, std::string_view label) const {
@@ -192,6 +213,7 @@ void IndexedStep::index_forward() {
 void IndexedStep::index_parameters() {
   std::unordered_map<std::string_view, Parameter*> by_name;
   std::unordered_map<std::string, const Event*> groups;
+  std::unordered_map<std::string_view, const Fingerprint*> shares;
   for (const Event& event : step_.events) {
     if (is_of_call(event.kind)) continue;
     const auto known = by_name.find(event.name);
@@ -216,17 +238,20 @@ void IndexedStep::index_parameters() {
       skipped |= event.slot == "update" && !has_optimizer;
     } else if (known == by_name.end()) {
       continue;
+    } else if (event.kind == Kind::gradient && event.slot == "share") {
+      shares[event.name] = event.tensor.get();
     } else if (event.kind != Kind::applied_gradient) {
       add_to_parameter(*known->second, event, backward_passes);
+      if (event.kind != Kind::gradient || known->second->applied != nullptr || known->second->gradients.empty()) continue;
+      if (const auto share = shares.extract(event.name); share && share.mapped() != nullptr && event.slot == "after")
+        collects_gradients |= follow_share(known->second->gradients.back(), *share.mapped());
     } else if (known->second->applied == nullptr && groups.contains(event.slot)) {
       known->second->applied = &event;
       known->second->group = groups[event.slot];
     }
   }
   // An optimizer that holds replaced parameters has copies too, and nothing writes those back.
-  const auto is_written_back = [](const Parameter& each) {
-    return each.collected != nullptr && each.updated != nullptr && each.updated->hash != each.weight().hash;
-  };
+  const auto is_written_back = [](const Parameter& each) { return each.collected != nullptr && each.is_moved(); };
   if (std::ranges::none_of(parameters, is_written_back)) {
     for (Parameter& each : parameters) each.collected = nullptr;
   }

@@ -86,6 +86,8 @@ struct Parameter {
   const Fingerprint& weight() const { return *start->tensor; }
   const Fingerprint* gradient() const { return gradients.empty() ? nullptr : gradients.back().after; }
   const Fingerprint* applied_gradient() const { return applied != nullptr ? applied->tensor.get() : collected; }
+  bool reaches_optimizer() const { return applied != nullptr || collected != nullptr; }
+  bool is_moved() const { return updated != nullptr && updated->hash != weight().hash; }  // the step changed its bits
   double applied_scale() const;  // the loss scale that a fused optimizer has yet to take out of it
   // An optimizer's own copy of weights gets gradients, and takes no part in the backward pass.
   bool is_optimizers_copy() const { return applied_gradient() != nullptr && gradients.empty(); }

@@ -81,8 +81,13 @@ Arrangement by_itself(const Family& family, const std::vector<Family>& families,
   const bool nothing_shared = std::ranges::none_of(families, [&](const Family& other) {
     return other.members.size() > 1 && other.contents < members.size() && !starts_constant(other);
   });
-  const bool copies =
-      declared_copies || (nothing_shared && !share_samples(members, ranks) && !attributes.contains("@sliced"));
+  // That trunk may be in shards, as under FSDP.
+  const auto is_sharded = [](const Family& other) { return other.members.front().holders.size() > 1; };
+  // Ranks that only infer may each run a model of their own.
+  const auto trains = [](const Rank& rank) { return rank.step.backward_passes > 0 || rank.step.has_optimizer; };
+  const bool copies = declared_copies || (nothing_shared && !share_samples(members, ranks) &&
+                                          !attributes.contains("@sliced") && std::ranges::any_of(ranks.all, trains) &&
+                                          !(gradients_differ(family) && std::ranges::any_of(families, is_sharded)));
   return copies ? Arrangement() : spread(family, Form::separate, family.places);
 }
 

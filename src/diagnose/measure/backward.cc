@@ -53,10 +53,9 @@ bool is_in_terms(const GradientPlace& place) {
   return place.tensors.gap.fit == Gap::Fit::grids && place.tensors.b.front().pieces > place.tensors.a.front().pieces;
 }
 
-bool has_own_backward(const StepPair& step, const GradientPlace& place) {
+bool is_made_by_hand(const StepPair& step, const GradientPlace& place) {
   const Call* maker = place.of_input ? place.call->a : place.call->a->parent;
-  const Attributes* code = maker == nullptr ? nullptr : code_of(step.a, maker->name);
-  return code != nullptr && code->contains("@custom");
+  return maker != nullptr && has_own_backward(step.a, maker->name);
 }
 
 // Of a gradient that comes out of code which is given this error.
@@ -80,7 +79,7 @@ void walk_backward(StepMeasurements& m, const PassPair& pass, bool flips) {
        gradient_places(pass, factor == m.pass_factors.end() ? m.loss_factor : factor->second, m.step.parallel())) {
     Gap gap = place.tensors.gap;
     // Nothing says whether a hand-written backward has a kink. A few flips hit few cells.
-    const bool may_flip = !flips && m.forward.low_precision() && m.forward.error > 0 && has_own_backward(m.step, place);
+    const bool may_flip = !flips && m.forward.low_precision() && m.forward.error > 0 && is_made_by_hand(m.step, place);
     if (may_flip) gap.error = gap.median_error;
     const bool opaque =
         (place.of_input && place.call->opaque()) || pass.only_a.size() + pass.only_b.size() > pass.calls.size() / 4;

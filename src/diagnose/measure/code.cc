@@ -134,6 +134,17 @@ std::string CodeDifference::sentence(std::string_view in_first, std::string_view
   return fmt::format("T{} is {} {} and {} {}.", what.substr(1), shown(first), in_first, shown(second), in_second);
 }
 
+bool has_own_backward(const IndexedStep& step, std::optional<std::string_view> module) {
+  const Attributes* code = code_of(step, module);
+  return code != nullptr && code->contains("@custom");
+}
+
+CodeDifference compare_code(const StepPair& step, const CallPair* call) {
+  const Attributes* a = code_of(step.a, call != nullptr ? std::optional(call->a->name) : std::nullopt);
+  const Attributes* b = code_of(step.b, call != nullptr ? std::optional(call->b->name) : std::nullopt);
+  return a != nullptr && b != nullptr ? compare_code(*a, *b) : CodeDifference();
+}
+
 CodeDifference compare_code(const Attributes& first, const Attributes& second) {
   using enum CodeDifference::Kind;
   if (number(first, "@training") != number(second, "@training")) return {mode};

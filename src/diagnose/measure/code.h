@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "align/indexed_step.h"
+#include "align/step_pair.h"
 #include "trace/event.h"
 
 namespace traindiff {
@@ -31,6 +31,10 @@ struct CodeDifference {
 CodeDifference compare_code(const Attributes& first, const Attributes& second);
 // That of a module, or with no name that of the loss. Null if the step has none.
 const Attributes* code_of(const IndexedStep& step, std::optional<std::string_view> module);
+// Of both runs' code for a call, or with none for the loss. It is `none` too where either step has no code.
+CodeDifference compare_code(const StepPair& step, const CallPair* call);
+// Whether that code runs an autograd function of the user's own.
+bool has_own_backward(const IndexedStep& step, std::optional<std::string_view> module);
 // The operators that only the first has, as "Gelu, Mul".
 std::string operators_only_in(const Attributes& code, const Attributes& other);
 

@@ -94,9 +94,7 @@ const CallPair* ParameterGradients::host(std::string_view parameter) const {
 
 bool ParameterGradients::is_used(const ParameterPair& pair) const {
   // An optimizer may step on copies that could not be traced to the parameter, and the script write them back.
-  const auto is_trained = [](const Parameter& own) {
-    return own.applied != nullptr || own.collected != nullptr || is_moved(own);
-  };
+  const auto is_trained = [](const Parameter& own) { return own.reaches_optimizer() || own.is_moved(); };
   return is_trained(*pair.a) || is_trained(*pair.b) || (!step_.a.has_optimizer && !step_.b.has_optimizer);
 }
 

@@ -179,12 +179,10 @@ class LossComparison {
 
   // A policy gradient's value is a mean of advantages that cancel, or a constant, whatever they and its weights are.
   bool hides_its_weights() const {
-    const Attributes* a = code_of(m_.step.a, std::nullopt);
-    const Attributes* b = code_of(m_.step.b, std::nullopt);
-    if (a != nullptr && b != nullptr && (a->contains("@custom") || b->contains("@custom"))) return false;
+    if (has_own_backward(m_.step.a, std::nullopt) || has_own_backward(m_.step.b, std::nullopt)) return false;
     const double reach = loss_.gradient->gap.norm_a * loss_.output->gap.norm_a;
     return std::abs(loss_.a.value) < kForwardGain * kFloat32Unit * reach ||
-           (a != nullptr && b != nullptr && compare_code(*a, *b).kind == CodeDifference::Kind::constant);
+           compare_code(m_.step, nullptr).kind == CodeDifference::Kind::constant;
   }
 
   // The loss may take any of them.
@@ -202,10 +200,8 @@ class LossComparison {
   // In 16 bits another formula can give nearly a multiple of the gradient, as label smoothing does at the start.
   bool has_factor(const Gap& gap) const {
     if (!(gap.norm_b > 0) || !is_pure_factor(gap, incoming_)) return false;
-    const Attributes* a = code_of(m_.step.a, std::nullopt);
-    const Attributes* b = code_of(m_.step.b, std::nullopt);
-    return !incoming_.low_precision() || a == nullptr || b == nullptr || !value_differs(1 + gap.scale) ||
-           compare_code(*a, *b).kind != CodeDifference::Kind::rewritten;
+    return !incoming_.low_precision() || !value_differs(1 + gap.scale) ||
+           compare_code(m_.step, nullptr).kind != CodeDifference::Kind::rewritten;
   }
 
   bool differs(const Gap& gap) const {
@@ -287,10 +283,7 @@ class LossComparison {
     }
     loss_.is_hidden_by_clipping = are_clipped;
     // Other code has another factor in each batch, and a setting says more than a factor does.
-    const Attributes* code_a = code_of(m_.step.a, std::nullopt);
-    const Attributes* code_b = code_of(m_.step.b, std::nullopt);
-    const bool is_in_code =
-        code_a != nullptr && code_b != nullptr && compare_code(*code_a, *code_b).kind == CodeDifference::Kind::constant;
+    const bool is_in_code = compare_code(m_.step, nullptr).kind == CodeDifference::Kind::constant;
     const bool is_constant = is_in_code && is_in_every_pass(m_.step, factor) && loss_.value_has_factor &&
                              same_reduction && !pass_.joined() &&
                              differing_settings(loss_.a.event->attributes, loss_.b.event->attributes).empty();

@@ -166,7 +166,7 @@ void Omissions::add_unpaired_results(const StepPair& step) {
 }
 
 void Omissions::add_unpaired_parameters(const StepPair& step) {
-  const auto is_trained = [](const Parameter* each) { return is_moved(*each) && !each->is_optimizers_copy(); };
+  const auto is_trained = [](const Parameter* each) { return each->is_moved() && !each->is_optimizers_copy(); };
   const auto first = std::ranges::find_if(step.only_a, is_trained);
   if (!step.is_first() && !step.passes.empty()) {
     unpaired_update_.reset();

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <optional>
 #include <ranges>
+#include <utility>
 
 #include "diagnose/measure/step.h"
+#include "diagnose/measure/update_terms.h"
 #include "fingerprint/algebra.h"
 
 namespace traindiff {
@@ -122,33 +124,44 @@ double distance_of_states(const ParameterPair& pair) {
   return worst;
 }
 
-// Whether the update of float32 weights is some factor times values that bfloat16 holds, as Muon's is.
-bool is_in_bfloat16(const Parameter& parameter) {
-  const std::vector<double>& before = parameter.weight().probes;
-  const std::vector<double>& after = parameter.updated->probes;
-  if (parameter.group == nullptr || before.size() != kProbeCount || after.size() != kProbeCount) return false;
-  const Attributes& group = parameter.group->attributes;
-  const double kept = 1 - (number(group, "lr").value_or(0) * number(group, "weight_decay").value_or(0));
-  std::array<double, kProbeCount> steps{};
-  for (size_t i = 0; i < steps.size(); ++i) steps.at(i) = std::abs(after[i] - (kept * before[i]));
-  const double largest = std::ranges::max(steps);
-  // Updates such as a sign's have one size, which fits any type.
-  if (!(largest > 0) ||
-      std::ranges::count_if(steps, [&](double step) { return step < 0.9 * largest; }) < kProbeCount / 2)
-    return false;
-  const auto fits = [&](int mantissa) {
-    const double factor = largest / mantissa;
-    return std::ranges::all_of(std::views::iota(0, kProbeCount), [&](int i) {
-      int exponent = 0;
-      const double digits = std::frexp(steps.at(i) / factor, &exponent) / kBfloat16Unit;
-      const double slack = 4 * kFloat32Unit *
-                           (std::max(-parameter.weight().statistics.min, parameter.weight().statistics.max) + largest);
-      const double spacing = std::ldexp(factor * kBfloat16Unit, exponent);
-      return std::abs(digits - std::round(digits)) * spacing <= slack && slack < factor / 10;
-    });
-  };
-  return std::ranges::any_of(std::views::iota(128, 256), fits);
-}
+// Muon's iteration multiplies small singular values by hundreds, and bfloat16's rounding with them. So in a gradient of
+// low rank, rounding can turn the update by any angle. Unlike a fault, it turns it towards nothing in particular.
+class UpdatesInBfloat16 {
+ public:
+  // Says whether both runs compute it so, and it is then for `judge`.
+  bool add(const UpdateDifference& found) {
+    const ParameterPair& pair = *found.pair;
+    if (!is_updated_in_bfloat16(*pair.a) || !is_updated_in_bfloat16(*pair.b)) return false;
+    const std::optional<UpdateTerms> terms = update_terms(pair);
+    if (terms) all_.emplace_back(found, *terms);
+    return terms.has_value();
+  }
+
+  void judge(StepMeasurements& m) const {
+    std::vector<Estimate> leans;
+    double gradient_error = 0;
+    for (const auto& [found, terms] : all_) {
+      if (terms.turn > 0) leans.push_back({terms.lean.value, std::max(terms.lean.deviation, kBfloat16Unit)});
+      gradient_error = std::max(gradient_error, found.gradient_error);
+    }
+    const double least = kLeastBias + gradient_error;
+    const bool leans_otherwise = std::abs(pooled(leans).sure().value_or(0)) > least;
+    for (auto [found, terms] : all_) {
+      const bool is_far = found.gap.error > found.tolerance;
+      const bool has_other_size = std::abs(std::log(terms.factor)) > least + terms.turn / 2;
+      const bool is_fault = leans_otherwise || (is_far && (has_other_size || terms.decay.sure()));
+      found.is_16_bit_rounding = !is_fault;
+      if (is_fault || is_far) m.updates.push_back(found);
+      if (!is_fault && is_far) m.resolution = std::max(m.resolution.value_or(0), found.gap.error);
+    }
+  }
+
+ private:
+  // Other kernels change an update's size, and its cosine with the gradient, by less than this.
+  static constexpr double kLeastBias = 0.02;
+
+  std::vector<std::pair<UpdateDifference, UpdateTerms>> all_;
+};
 
 }  // namespace
 
@@ -158,20 +171,20 @@ bool is_fed_mid_run(const StepPair& step, const ParameterPair& pair) {
 
 bool is_frozen_in_one_run(const StepMeasurements& m, const ParameterPair& pair) {
   const StepPair& step = m.step;
-  const bool in_b = is_moved(*pair.a);
-  if (in_b == is_moved(*pair.b) || !pair.gradient || step.lacks_ranks() || !step.complete() || step.a.skipped ||
+  const bool in_b = pair.a->is_moved();
+  if (in_b == pair.b->is_moved() || !pair.gradient || step.lacks_ranks() || !step.complete() || step.a.skipped ||
       step.b.skipped)
     return false;
   const Parameter& still = in_b ? *pair.b : *pair.a;
   const IndexedStep& run = in_b ? step.b : step.a;
   // An optimizer that has copies of the weights leaves the last update to a script that may have ended.
   if (still.updated == nullptr && std::ranges::any_of(run.parameters, &Parameter::is_optimizers_copy)) return false;
-  const bool updates_others = std::ranges::any_of(run.parameters, is_moved);
+  const bool updates_others = std::ranges::any_of(run.parameters, &Parameter::is_moved);
   const bool never_updates = training_passes(run) > training_passes(in_b ? step.a : step.b);
   // An optimizer that took it and left it unchanged had a zero rate or too small an update. And with no optimizer,
   // a run's last update may have come after its model was freed.
   if (is_within_rounding(in_b ? *pair.a : *pair.b) && updates_others && !run.has_optimizer) return false;
-  if (still.applied != nullptr || still.collected != nullptr || is_zero(*still.gradient()) ||
+  if (still.reaches_optimizer() || is_zero(*still.gradient()) ||
       !(run.has_optimizer || updates_others || never_updates))
     return false;
   return run.has_optimizer || never_updates || m.gradients.gap(pair, 1).freedom > 0 || pair.gradient->same_bits;
@@ -182,6 +195,7 @@ void UpdateComparison::measure(StepMeasurements& m) {
   if (!step.complete() || step.a.skipped || step.b.skipped) return;
   UpdateSizes sizes;
   ProbedUpdates probed;
+  UpdatesInBfloat16 in_bfloat16;
   for (const ParameterPair& pair : step.parameters) {
     const bool hidden = step.hides_gradients() && !pair.applied;
     if ((!pair.applied && !pair.gradient && !hidden) || is_frozen_in_one_run(m, pair)) continue;
@@ -213,13 +227,15 @@ void UpdateComparison::measure(StepMeasurements& m) {
     const double allowed =
         rounding + (error == 0 ? 0 : kCoarsestMatch + kForwardGain * error + kSignFlipGain * std::sqrt(error));
     if (hidden) m.resolution = std::max(m.resolution.value_or(0), allowed);
+    UpdateDifference found{&pair, gap, error, {}, allowed};
+    if (!hidden) found.gradients.add(*gradient);
+    if (!pair.updated->same_bits && !pair.updated->nonfinite_differs && in_bfloat16.add(found)) continue;
     if ((error == 0 ? gap.error : gap.median_error) <= allowed && !pair.updated->nonfinite_differs) continue;
-    m.updates.push_back({&pair, gap, error, {}, allowed});
-    if (!hidden) m.updates.back().gradients.add(*gradient);
-    if (gap.error < kCoarsestMatch && std::abs(gap.scale) < gap.error / 2 && is_in_bfloat16(*pair.a) &&
-        is_in_bfloat16(*pair.b))
-      m.updates.back().is_16_bit_rounding = true;
+    found.is_16_bit_rounding = gap.error < kCoarsestMatch && std::abs(gap.scale) < gap.error / 2 &&
+                               is_updated_in_bfloat16(*pair.a) && is_updated_in_bfloat16(*pair.b);
+    m.updates.push_back(found);
   }
+  in_bfloat16.judge(m);
   for (const auto& found : {sizes.difference(), probed.difference()})
     if (found && m.updates.empty() && m.forward.low_precision()) m.updates.push_back(*found);
   if (!std::ranges::all_of(m.updates, &UpdateDifference::is_16_bit_rounding)) m.part(Stage::update);

@@ -14,7 +14,7 @@ namespace {
 
 // The errors of the others are what they have taken from these, or a fault, and excuse nothing.
 bool is_trained(const ParameterPair& pair) {
-  return pair.a->trainable() && (pair.a->gradient() != nullptr || pair.a->applied != nullptr || is_moved(*pair.a));
+  return pair.a->trainable() && (pair.a->gradient() != nullptr || pair.a->applied != nullptr || pair.a->is_moved());
 }
 
 double worst_update(const StepPair& step) {
@@ -207,7 +207,7 @@ void WeightComparison::measure_list(StepMeasurements& m, const std::vector<Param
     WeightDifference& found = m.weights.emplace_back(WeightDifference{Found::start, &pair, buffers, gap, allowed});
     found.may_be_drift = !known && !fresh_ && last_.empty();
     // Running statistics do not enter training, but they do decide every evaluation.
-    const bool is_statistic = buffers && is_moved(*pair.a);
+    const bool is_statistic = buffers && pair.a->is_moved();
     if (known) {
       found.kind = Found::changed;
       found.error_before = last->second.error;

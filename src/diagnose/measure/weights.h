@@ -37,11 +37,6 @@ struct WeightDifference {
   std::optional<Side> evaluated_in_training_mode;  // in the step before, by one run only
 };
 
-// Whether the step changed its bits.
-inline bool is_moved(const Parameter& parameter) {
-  return parameter.updated != nullptr && parameter.updated->hash != parameter.weight().hash;
-}
-
 // The error of each module's weights taken together, so that a bias of nearly zero does not count for more than it is.
 double worst_module_error(const StepMeasurements& m);
 

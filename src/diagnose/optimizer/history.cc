@@ -37,7 +37,7 @@ Probes update_noise(const Probes& weight, const Probes& after, double unit) {
 }
 
 std::optional<Update> read_update(const Parameter& parameter, const IndexedStep& step) {
-  const bool held = parameter.applied != nullptr || parameter.collected != nullptr;
+  const bool held = parameter.reaches_optimizer();
   const Fingerprint* gradient = held ? parameter.applied_gradient() : parameter.gradient();
   if (gradient == nullptr || parameter.updated == nullptr) return std::nullopt;
   const auto taken = parameter.state.find("weight");

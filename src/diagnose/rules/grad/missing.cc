@@ -12,7 +12,7 @@ reduced gradient may never be attached to the sharded parameter, or a stage may 
 )";
 
 // An optimizer that has its own copy of the weights may take the gradient away within the backward pass.
-bool is_updated_unseen(const Parameter& parameter) { return parameter.applied == nullptr && is_moved(parameter); }
+bool is_updated_unseen(const Parameter& parameter) { return parameter.applied == nullptr && parameter.is_moved(); }
 
 // Whether backward gives the parameter's module the gradient of its output.
 bool is_reached(const StepMeasurements& m, const ParameterPair& pair, bool in_b) {

@@ -52,9 +52,7 @@ bool blame_unused_term(const PassPair& pass, Finding& finding) {
 
 // Says whether the loss's own code has another constant.
 bool blame_constant(const StepPair& step, Finding& finding) {
-  const Attributes* a = code_of(step.a, std::nullopt);
-  const Attributes* b = code_of(step.b, std::nullopt);
-  const CodeDifference code = a != nullptr && b != nullptr ? compare_code(*a, *b) : CodeDifference();
+  const CodeDifference code = compare_code(step, nullptr);
   if (code.kind != CodeDifference::Kind::constant) return false;
   finding.summary += " " + code.sentence("in a", "in b");
   finding.fix = "give b's loss the same constants as a's: its weights, its temperature or its beta.";

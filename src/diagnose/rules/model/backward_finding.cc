@@ -11,8 +11,7 @@ namespace traindiff::rules {
 namespace {
 
 bool writes_its_backward(const IndexedStep& step, const Call* call) {
-  const Attributes* code = code_of(step, call != nullptr ? std::optional(call->name) : std::nullopt);
-  return code != nullptr && code->contains("@custom");
+  return has_own_backward(step, call != nullptr ? std::optional(call->name) : std::nullopt);
 }
 
 }  // namespace

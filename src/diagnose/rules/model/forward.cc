@@ -17,9 +17,7 @@ is one. `record --level op --only MODULE` gives the operator and its line.
 )";
 
 std::string constant_text(const StepPair& step, const CallPair& call) {
-  const Attributes* a = code_of(step.a, call.a->name);
-  const Attributes* b = code_of(step.b, call.b->name);
-  const std::string sentence = a == nullptr || b == nullptr ? "" : compare_code(*a, *b).sentence("in a", "in b");
+  const std::string sentence = compare_code(step, &call).sentence("in a", "in b");
   return sentence.empty() ? "" : " " + sentence;
 }
 

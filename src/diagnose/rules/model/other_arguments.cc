@@ -65,10 +65,8 @@ bool has_other_code(const StepMeasurements& m, const CallPair& call, const Argum
   if (call.a->common_class() != call.b->common_class() || call.opaque()) return true;
   if (!argument.is_tensor) return false;
   const bool in_b = argument.only_in_b();
-  const Attributes* a = code_of(m.step.a, call.a->name);
-  const Attributes* b = code_of(m.step.b, call.b->name);
   return !operators_only_in(in_b ? *call.a : *call.b, in_b ? *call.b : *call.a).empty() ||
-         (a != nullptr && b != nullptr && compare_code(*a, *b).kind == CodeDifference::Kind::constant);
+         compare_code(m.step, &call).kind == CodeDifference::Kind::constant;
 }
 
 std::optional<Argument> other_argument(const CallPair& call, bool wants_tensor) {

@@ -18,6 +18,8 @@ Without one, b must be healthy if the pair is harmless, and isn't checked if it 
 
 A fault that is known to get another cause has a literal MISSED, that cause. Any other miss fails --strict.
 
+A fault that ends b with an error has the literal CRASHES = True. Any other run that fails is not scored.
+
 results.txt lists what each case gives with seed 0 on a CPU. --strict fails if that changes; --update-results writes it.
 
 In FRAMEWORK/faults and FRAMEWORK/harmless, a is a PyTorch original and b its port to that framework.
@@ -40,7 +42,7 @@ import result_list
 
 ZOO = Path(__file__).resolve().parent
 TRAINDIFF = Path(sys.executable).with_name("traindiff")
-LITERALS = ("EXPECT", "RANGES", "RANKS", "CHECK", "MISSED")
+LITERALS = ("EXPECT", "RANGES", "RANKS", "CHECK", "MISSED", "CRASHES")
 PORTS = ("mindspore", "paddle")
 # These need a download or are scored by themselves, and so run only if a pattern starts with their name.
 OPTIONAL = ("pretrained", "published", "unseen", *PORTS)
@@ -55,6 +57,7 @@ class Case:
     ranks: tuple[int, int]
     check: list[str] | None  # Empty where b must be healthy, and None where `check` isn't scored.
     missed: str | None = None
+    crashes: bool = False
 
     @property
     def name(self) -> str:
@@ -129,7 +132,8 @@ def load_case(script: Path) -> Case:
     check = literals.get("CHECK", None if expected else [])
     ranges, ranks = literals.get("RANGES", ("", "")), literals.get("RANKS", (1, 1))
     needs_transformers = bool(imports & {"hf_models", "pretrained_models", "fine_tuning"})
-    return Case(script, expected, ranges, needs_transformers, ranks, check, literals.get("MISSED"))
+    missed, crashes = literals.get("MISSED"), literals.get("CRASHES", False)
+    return Case(script, expected, ranges, needs_transformers, ranks, check, missed, crashes)
 
 
 def find_cases(*patterns: str) -> list[Case]:
@@ -243,8 +247,9 @@ def record(cases: list[Case], seeds: list[int], folder: Path, *, reuse: bool = F
                 continue
             finished_mark(recording).unlink(missing_ok=True)
             runs.append((framework, forked.Run(case.script, (recording.name, str(seed)), recording, recording, ranks)))
+    crashing = {recordings(folder, case, seed)[1] for case in cases if case.crashes for seed in seeds}
     for (_, run), status in zip(runs, run_all(runs, cases, jobs), strict=True):
-        if status == 0:
+        if status == 0 or run.recording in crashing:
             finished_mark(run.recording).touch()
 
 

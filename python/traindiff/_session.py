@@ -98,6 +98,8 @@ class Observer(Protocol):
 
     def end_step(self) -> None: ...
 
+    def running_module(self) -> str: ...
+
     def footprint(self) -> Mapping[str, Value]:
         """The bytes of the models' weights, for a run that has run out of memory."""
 

@@ -10,6 +10,7 @@
 #include "align/ranks/joiner.h"
 #include "align/ranks/tensors.h"
 #include "align/resumption.h"
+#include "diagnose/check.h"
 #include "diagnose/details.h"
 #include "diagnose/endings.h"
 #include "diagnose/environment/differences.h"
@@ -263,11 +264,24 @@ Report diff_recordings(const Recording& a, const Recording& b, const DiffOptions
   return report;
 }
 
+// Such a job has left only its journals.
+std::optional<Finding> hang_before_first_step(const Recording& recording, bool is_b) {
+  for (Finding& finding : check(recording).findings) {
+    if (text(finding.evidence, "status") != "confirmed") continue;
+    finding.run = side(is_b);
+    return std::move(finding);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Report diff(const Recording& a, const Recording& b, const DiffOptions& options) {
   for (const Recording* recording : {&a, &b}) {
     if (recording->files.empty()) {
+      if (auto hang = hang_before_first_step(*recording, recording == &b);
+          hang && !(a.files.empty() && b.files.empty()))
+        return {.verdict = Verdict::diverged, .findings = {std::move(*hang)}};
       return {.notes = {reason(fmt::format("Nothing was recorded in {}.", recording->name),
                                "record it again, and read the warning that `traindiff record` prints.")}};
     }

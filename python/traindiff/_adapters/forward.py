@@ -60,6 +60,11 @@ class Forward:
     def running(self) -> bool:
         return bool(self._stack)
 
+    def running_module(self) -> str:
+        """The innermost that this thread is known to be in. Empty for the root, and inside an opaque call."""
+        stack = self._stack[-1:] if self._thread == threading.get_ident() else []
+        return next((call.name for call in stack if call.place is not None and not call.opaque), "")
+
     def before(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
         """`frame` runs the whole call, and has its keyword arguments."""
         stack = self._stack

@@ -37,6 +37,9 @@ class Observer:
         if is_a(module, self.step.framework.module_type):
             self.step.final.note_death(module)
 
+    def running_module(self) -> str:
+        return self.forward.running_module()
+
     def record_evaluations(self) -> None:
         self.forward.evaluations.record()
 

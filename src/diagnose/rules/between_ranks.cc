@@ -60,7 +60,11 @@ Relations relations_between_ranks(const Finding& finding) {
   if (family_of(finding.cause) == "optim") relations.explains.push_back(finding.cause);
   if (finding.cause == Cause::data_duplicate)
     relations.explains.insert(relations.explains.end(), {Cause::data_order, Cause::data_values});
-  if (finding.phase >= Phase::backward) relations.stage = Stage::reduction;
+  if (finding.phase >= Phase::backward) {
+    relations.stage = Stage::reduction;
+    // A job's weights are compared by their first copies, which may be right while another rank computes with its own.
+    relations.explains.push_back(Cause::model_forward);
+  }
   return relations;
 }
 

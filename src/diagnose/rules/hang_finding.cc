@@ -3,15 +3,21 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <limits>
 #include <map>
 #include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "diagnose/measure/runs.h"
 #include "diagnose/rules/ending_finding.h"
+#include "diagnose/wording.h"
 #include "finding/words.h"
+#include "trace/journals.h"
 
 namespace traindiff::rules {
 namespace {
@@ -28,6 +34,48 @@ std::string absence_text(const World& world, int64_t rank, Absence absence) {
   const bool is_busy = number(process.stall->attributes, "@busy").value_or(0) != 0;
   return fmt::format("has been {} at {} for {:.0f} s", is_busy ? "working" : "stuck",
                      place_in(text(process.stall->attributes, "@stack").value_or("")), process.stalled_seconds());
+}
+
+using CheckExit = void (*)(const ProcessEndings&, Candidates&);
+
+std::optional<Finding> certain_hang(const RunEnding& ending, const Coverage& coverage, CheckExit check_exit) {
+  const auto is_unclosed = [](const Run& run) { return run.has_ended() && !run.reader().closing(); };
+  if (ending.job->world_size() < 2 || (!ending.failure && std::ranges::none_of(ending.job->runs(), is_unclosed)))
+    return std::nullopt;
+  const Processes processes = sort_processes(read_journals(ending.recording->folders));
+  const std::vector<Job> no_jobs;
+  ProcessEndings endings{*ending.recording, no_jobs, coverage, processes};
+  find_endings(endings, /*patience=*/std::numeric_limits<double>::infinity());
+  std::erase_if(endings.hangs, [&](const Hang& hang) {
+    // A rank's own error comes before the wait for it.
+    const Waits* waits = std::get_if<Waits>(&hang.what);
+    const bool follows_failure = waits != nullptr && !waits->absent.empty() &&
+                                 std::ranges::count(endings.failures, hang.world, &Failure::world) > 0;
+    return hang.proof != Proof::certain || hang.world->size != ending.job->world_size() || follows_failure;
+  });
+  std::vector<Candidate> offered;
+  Candidates candidates(offered, "", Stage::exit);
+  check_exit(endings, candidates);
+  const auto fault = std::ranges::find(offered, Standing::fault, &Candidate::standing);
+  if (fault == offered.end()) return std::nullopt;
+  if (fault->finding.step) *fault->finding.step += ending.first_step;
+  return std::move(fault->finding);
+}
+
+void diff_hangs(CheckExit check_exit, const RunMeasurements& runs, Candidates& out) {
+  const std::optional<Finding> a = certain_hang(runs.endings[0], runs.coverage, check_exit);
+  const std::optional<Finding> b = certain_hang(runs.endings[1], runs.coverage, check_exit);
+  // Two runs that hang alike have not parted, and have not done their work either.
+  const bool hang_alike = a && b && a->step == b->step && a->ranks == b->ranks;
+  for (const bool is_b : {true, false}) {
+    std::optional<Finding> finding = is_b ? b : a;
+    if (!finding) continue;
+    finding->run = side(is_b);
+    out.add(hang_alike ? Standing::doubt : Standing::fault, *finding,
+            {.group = letter(is_b),
+             .symptom = &runs.endings.at(is_b ? 1 : 0),
+             .ends_step_before = std::max(finding->phase, Phase::loss)});
+  }
 }
 
 }  // namespace
@@ -62,9 +110,11 @@ Finding hang_at(const Process& process, const Event& call) {
                           : process.failure ? process.failure->attributes
                                             : Attributes();
   const std::optional<int64_t> step = step_in(call.attributes.contains("@step") ? call.attributes : last);
+  const Attributes& moment = call.attributes.contains("@phase") ? call.attributes : last;
   return {.cause = is_transfer(call) ? Cause::hang_p2p : Cause::hang_collective,
           .step = step,
-          .phase = phase_named(text(last, "@phase").value_or(step > 0 ? "data" : "")),
+          .phase = phase_named(text(moment, "@phase").value_or(step > 0 ? "data" : "")),
+          .where = text(call.attributes, "@module"),
           .evidence = {{"call", call.name}, {"source", text(call.attributes, "@source").value_or("")}}};
 }
 
@@ -104,6 +154,13 @@ void offer_hang(const ProcessEndings& endings, const Hang& hang, Finding finding
   const bool comes_first = hang.is_shown() && (waits == nullptr || waits->absent.empty());
   offer_ending(endings, *hang.world, hang.is_shown() ? Standing::fault : Standing::note,
                comes_first ? Precedence::contradiction : Precedence::absence, std::move(finding), out);
+}
+
+Rule hang_rule(Cause cause, std::string_view explanation, CheckExit check_exit) {
+  return {.cause = cause,
+          .explanation = explanation,
+          .diff_end = std::bind_front(diff_hangs, check_exit),
+          .check_exit = check_exit};
 }
 
 }  // namespace traindiff::rules

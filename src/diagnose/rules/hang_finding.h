@@ -2,11 +2,13 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "diagnose/candidate.h"
 #include "diagnose/measure/one_run/hangs.h"
 #include "diagnose/measure/one_run/process_endings.h"
 #include "diagnose/measure/one_run/worlds.h"
+#include "diagnose/rule.h"
 #include "finding/report.h"
 
 namespace traindiff::rules {
@@ -27,5 +29,8 @@ Finding hang_at(const Process& process, const Event& call);
 Finding waits_finding(const World& world, const Waits& waits);
 
 void offer_hang(const ProcessEndings& endings, const Hang& hang, Finding finding, Candidates& out);
+
+// `diff` asks it too, of each run that did not end well, and only about the hangs that are certain.
+Rule hang_rule(Cause cause, std::string_view explanation, void (*check_exit)(const ProcessEndings&, Candidates&));
 
 }  // namespace traindiff::rules

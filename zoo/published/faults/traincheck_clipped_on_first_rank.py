@@ -15,8 +15,7 @@ from slices import ColumnLinear, RowLinear, slice_blocks
 
 RANKS = (1, 2)
 EXPECT = [{"cause": ["grad.clip", "grad.unsynced"], "step": 0}]
-CHECK = ["grad.unsynced"]
-MISSED = "grad.scale"
+CHECK = ["grad.clip"]
 
 
 def clip_counted(parameters):

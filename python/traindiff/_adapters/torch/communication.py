@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import math
 import os
 import socket
 import sys
@@ -116,7 +117,16 @@ def _announce(session: Session, group: Any, kind: str, tensors: Any, args: tuple
     name, ranks = sharding.group_identity(group)
     if len(ranks) < 2:
         return
-    attributes: dict[str, Value] = {"@step": session.recorder.step, "@source": users_line(_callers())}
+    attributes: dict[str, Value] = {
+        "@step": session.recorder.step,
+        "@phase": session.clock.phase,
+        "@source": users_line(_callers()),
+    }
+    for observer in session.observers.values():
+        if module := observer.running_module():
+            attributes["@module"] = module
+    if kind == "all_to_all":
+        attributes.update(_shares(args, len(ranks)))
     while is_a(tensors, (list, tuple)) and tensors:
         tensors = tensors[0]
     if is_a(tensors, torch.Tensor):
@@ -134,6 +144,22 @@ def _announce(session: Session, group: Any, kind: str, tensors: Any, args: tuple
     flight.follow(session)
     session.journal.add([entry])
     session.journal.waiting = entry
+
+
+def _shares(args: tuple[Any, ...], peers: int) -> Iterator[tuple[str, str]]:
+    """How many values an all-to-all takes from each rank of its group, and gives to each. Equal ones are said once."""
+    for key, tensor, splits in zip(("@receives", "@sends"), args, (*args[2:4], None, None)):
+        if type(tensor) in (list, tuple):
+            counts = [each.numel() for each in tensor if is_a(each, torch.Tensor)]
+        elif is_a(tensor, torch.Tensor) and type(splits) in (list, tuple) and tensor.dim() > 0:
+            row = math.prod(tensor.shape[1:])
+            counts = (
+                [rows * row for rows in splits if type(rows) is int] if splits else [tensor.numel() // peers] * peers
+            )
+        else:
+            continue
+        if len(counts) == peers:
+            yield key, " ".join(map(str, counts if len(set(counts)) > 1 else counts[:1]))
 
 
 def _callers() -> Iterator[tuple[str, int]]:

@@ -181,7 +181,17 @@ class Forward(forward.Forward):
         self._stack.append(call)
         if place is not None and self._framework.unwrapped(module) is module:
             call.id = self._without_graph.pop(call.name, 0)
-            call.note_edges(self._inputs(module, args, frame) if call.id else [])
+            is_outermost = len(self._stack) == 1
+            inputs = self._inputs(module, args, frame) if call.id or is_outermost else []
+            call.note_edges(inputs if call.id else [])
+            if is_outermost and inputs and inputs[0][1].is_floating_point():
+                self._record_recomputed_input(call, inputs[0][1])
+
+    def _record_recomputed_input(self, call: Call, tensor: torch.Tensor) -> None:
+        """It may be the batch itself, and only its hash is needed."""
+        for _, fingerprint in self._step.by_sample(tensor, Role.activation, self._step.batch_sizes)[:1]:
+            fingerprint.mark_as_data()
+            self._session.emit(Kind.recomputed_output, call.name, "input", {"@input": True}, fingerprint, call.id)
 
     def _is_ignored(self, module: Module, inputs: Tensors, frame: FrameType) -> bool:
         if internals.in_gradient_transform() and torch.utils.data.get_worker_info() is None:

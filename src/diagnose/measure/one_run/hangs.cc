@@ -101,6 +101,67 @@ std::optional<Hang> find_mismatch(const World& world, Collectives Process::* lis
   return std::nullopt;
 }
 
+// "@sends" or "@receives": a count for each member, or one for all. Empty if it is neither.
+std::vector<int64_t> shares_of(const Event& call, std::string_view key, size_t members) {
+  const std::string list = text(call.attributes, key).value_or("");
+  std::vector<int64_t> counts;
+  for (const std::string_view word : split<std::string_view>(list, " ")) {
+    const char* end = word.data() + word.size();
+    const auto [stop, error] = std::from_chars(word.data(), end, counts.emplace_back());
+    if (error != std::errc() || stop != end) return {};
+  }
+  if (counts.size() != 1 && counts.size() != members) counts.clear();
+  return counts;
+}
+
+// `calls` are the ranks' all-to-alls at one place in their group's order.
+std::optional<UnmatchedShare> find_unmatched_share(const World& world, const std::map<int64_t, const Event*>& calls) {
+  struct Party {
+    int64_t rank = 0;
+    size_t place = 0;  // in the group
+    std::vector<int64_t> sends;
+    std::vector<int64_t> receives;
+  };
+  const std::vector<int64_t> members = members_of(*calls.begin()->second, world);
+  std::vector<Party> parties;
+  for (size_t place = 0; place < members.size(); ++place) {
+    const auto call = calls.find(members[place]);
+    if (call == calls.end()) continue;
+    Party party{call->first, place, shares_of(*call->second, "@sends", members.size()),
+                shares_of(*call->second, "@receives", members.size())};
+    if (!party.sends.empty() && !party.receives.empty()) parties.push_back(std::move(party));
+  }
+  for (const Party& sender : parties) {
+    for (const Party& receiver : parties) {
+      const int64_t sent = sender.sends[receiver.place % sender.sends.size()];
+      const int64_t expected = receiver.receives[sender.place % receiver.receives.size()];
+      if (sender.rank != receiver.rank && sent != expected)
+        return UnmatchedShare{sender.rank, receiver.rank, sent, expected};
+    }
+  }
+  return std::nullopt;
+}
+
+// The sizes of an all-to-all may differ between ranks. Only the calls from Python say how they are split.
+std::optional<Hang> find_unmatched_exchange(const World& world) {
+  const auto source_and_name = [](const Event& call) {
+    return call.name + text(call.attributes, "@source").value_or("");
+  };
+  for (const auto& [place, alike] : line_up(world, &Process::issued, source_and_name)) {
+    const auto& [any_call, ranks] = alike.begin()->second;
+    if (alike.size() > 1 || any_call->name != "all_to_all") continue;
+    std::map<int64_t, const Event*> calls;
+    for (const int64_t rank : ranks) calls[rank] = &world.ranks.at(rank).issued.at(place.first).at(place.second);
+    const std::optional<UnmatchedShare> share = find_unmatched_share(world, calls);
+    if (!share) continue;
+    CollectiveMismatch mismatch{.number = place.second, .share = share};
+    for (const int64_t rank : {share->sender, share->receiver})
+      mismatch.calls[std::to_string(rank)] = {calls.at(rank), {rank}};
+    return Hang{&world, Proof::certain, std::move(mismatch)};
+  }
+  return std::nullopt;
+}
+
 bool is_waiting(const Process& process) { return process.blocked && (process.stall || failed_by_peer(process)); }
 
 // The ranks that have not made the call which would end this one's wait.
@@ -227,6 +288,7 @@ std::optional<Hang> find_hang(const World& world, double patience) {
   };
   if (!hang && !std::ranges::all_of(world.ranks, has_flight_record) && std::ranges::any_of(world.ranks, has_trouble))
     hang = find_mismatch(world, &Process::issued);
+  if (!hang && std::ranges::any_of(world.ranks, has_trouble)) hang = find_unmatched_exchange(world);
   return hang ? hang : follow_waits(world, patience);
 }
 

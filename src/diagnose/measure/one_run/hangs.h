@@ -34,10 +34,19 @@ struct OpenRendezvous {
 // The ranks' calls at one place in a group's order: each kind once, with the ranks that make it.
 using CallsByRanks = std::map<std::string, std::pair<const Event*, std::vector<int64_t>>>;
 
+// In an all-to-all, one rank gives another more or fewer values than that one takes from it.
+struct UnmatchedShare {
+  int64_t sender = 0;
+  int64_t receiver = 0;
+  int64_t sent = 0;
+  int64_t expected = 0;
+};
+
 struct CollectiveMismatch {
   int64_t number = 0;  // in its group
   CallsByRanks calls;
   CallsByRanks first_from_other_lines;
+  std::optional<UnmatchedShare> share;  // then `calls` has only those two ranks'
 };
 
 // What a rank that is waited for, and waits for nobody, is doing instead.

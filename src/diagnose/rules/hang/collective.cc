@@ -12,7 +12,7 @@ constexpr std::string_view kExplanation = R"(
 Ranks disagree on a collective, or wait in one for a rank that doesn't come.
 
 The finding says who waits for whom, with each call's kind, size and line. The usual reasons are a branch that only some
-ranks take, and ranks with other numbers of batches.
+ranks take, and ranks with other numbers of batches. `diff` reports it too, if the wait could not have ended.
 
 From a log it means that a collective timed out. Only a recording shows who waited for whom.
 )";
@@ -37,6 +37,6 @@ void check_exit(const ProcessEndings& endings, Candidates& out) {
 
 }  // namespace
 
-Rule rule() { return {.cause = Cause::hang_collective, .explanation = kExplanation, .check_exit = check_exit}; }
+Rule rule() { return hang_rule(Cause::hang_collective, kExplanation, check_exit); }
 
 }  // namespace traindiff::rules::hang_collective

@@ -10,7 +10,8 @@ namespace traindiff::rules::hang_mismatch {
 namespace {
 
 constexpr std::string_view kExplanation = R"(
-Where the ranks disagree, it gives the first collective whose kind, size or dtype differs between them.
+Where the ranks disagree, it gives the first collective whose kind, size or dtype differs between them. In an
+all-to-all, that is the first in which a rank sends another more or fewer values than that one expects.
 )";
 
 // The fewest ranks, and of equally few, those without the lowest.
@@ -27,7 +28,7 @@ std::vector<int64_t> odd_ranks(const CallsByRanks& calls) {
 }
 
 Finding describe_mismatch(const World& world, const CollectiveMismatch& mismatch) {
-  const auto& [number, calls, earlier] = mismatch;
+  const auto& [number, calls, earlier, share] = mismatch;
   const Event& call = *calls.begin()->second.first;
   const bool is_same_code = std::ranges::all_of(calls, [&](const auto& each) {
     const Event& other = *each.second.first;
@@ -36,6 +37,11 @@ Finding describe_mismatch(const World& world, const CollectiveMismatch& mismatch
   Finding finding = hang_at(world.ranks.at(calls.begin()->second.second.front()), call);
   finding.ranks = odd_ranks(calls);
   finding.summary = fmt::format("The ranks disagree on collective {} of their group: {}.", number, calls_text(calls));
+  if (share) {
+    finding.ranks = {std::min(share->sender, share->receiver), std::max(share->sender, share->receiver)};
+    finding.summary += fmt::format(" Rank {} sends {} to rank {}, which expects {}.", share->sender,
+                                   plural(share->sent, "value"), share->receiver, share->expected);
+  }
   if (std::ranges::none_of(earlier, [&](const auto& each) { return call_text(*each.second.first) == call_text(call); }))
     finding.summary += other_lines_text(earlier);
   finding.evidence.emplace("kind", is_same_code ? "size" : "order");
@@ -43,6 +49,11 @@ Finding describe_mismatch(const World& world, const CollectiveMismatch& mismatch
                     ? "give the tensor one shape and type on every rank: pad it, or exchange the sizes first."
                     : "make every rank issue the same collectives in the same order: look for a branch on the rank "
                       "or on its data.";
+  if (share) {
+    finding.fix =
+        "agree on the sizes first: all-reduce a capacity to its maximum and pad to that, or exchange the counts and "
+        "pass them as the split sizes.";
+  }
   return finding;
 }
 
@@ -55,6 +66,6 @@ void check_exit(const ProcessEndings& endings, Candidates& out) {
 
 }  // namespace
 
-Rule rule() { return {.cause = Cause::hang_collective, .explanation = kExplanation, .check_exit = check_exit}; }
+Rule rule() { return hang_rule(Cause::hang_collective, kExplanation, check_exit); }
 
 }  // namespace traindiff::rules::hang_mismatch

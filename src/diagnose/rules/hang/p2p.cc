@@ -55,6 +55,6 @@ void check_exit(const ProcessEndings& endings, Candidates& out) {
 
 }  // namespace
 
-Rule rule() { return {.cause = Cause::hang_p2p, .explanation = kExplanation, .check_exit = check_exit}; }
+Rule rule() { return hang_rule(Cause::hang_p2p, kExplanation, check_exit); }
 
 }  // namespace traindiff::rules::hang_p2p

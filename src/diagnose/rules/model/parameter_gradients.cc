@@ -23,6 +23,15 @@ std::string what_came_before(const StepMeasurements& m, const GradientDifference
   return "its module's inputs and the gradient of its output " + before.plural();
 }
 
+bool is_recomputed(const IndexedStep& step, const Call& call) {
+  const auto in_process = [&](const IndexedStep& own) {
+    return std::ranges::any_of(own.all(Kind::recomputed_output),
+                               [&](const Event* repeat) { return is_below(call.name, repeat->name); });
+  };
+  return step.ranks == nullptr ? in_process(step)
+                               : std::ranges::any_of(step.ranks->all, in_process, &ranks::Rank::step);
+}
+
 void diff_step(const StepMeasurements& m, Candidates& out) {
   // Backward meets the last parameters first.
   for (const GradientDifference& difference : std::views::reverse(m.parameter_gradients)) {
@@ -53,6 +62,12 @@ void diff_step(const StepMeasurements& m, Candidates& out) {
       finding.site = site_of(host, tensors);
       finding.summary += operators_text(*host);
       advise_on_backward(m, host, "a hook on the parameter, or another use of it,", finding);
+      // The second pass stops at its last saved tensor, so a last layer has no second result to be held against.
+      if (is_recomputed(m.step.a, *host->a) || is_recomputed(m.step.b, *host->b)) {
+        finding.fix +=
+            " Checkpointing runs it again for backward, so look also for state, such as a scale or a cache, that makes "
+            "it save another tensor then.";
+      }
       relations.group = host->a->class_name();
     } else {
       finding.fix = "record both runs at --level module and without compilation, to see where in backward they part.";

@@ -1,6 +1,7 @@
 #include "diagnose/measure/one_run/backward_passes.h"
 #include "diagnose/measure/one_run/job_history.h"
 #include "diagnose/measure/one_run/metrics.h"
+#include "diagnose/measure/one_run/weight_copies.h"
 #include "diagnose/rules/prelude.h"
 
 namespace traindiff::rules::optim_no_update {
@@ -10,8 +11,9 @@ constexpr std::string_view kExplanation = R"(
 The run takes gradients again and again, and its weights stay as they are.
 
 `check` tells an optimizer that never steps, one that holds other parameters, gradients that are cleared before the step
-or never made, a learning rate of 0, and updates too small for the weights' type. A script that may only be computing
-gradients gets a note, and one that takes its inputs' gradients gets nothing.
+or never made, a learning rate of 0, updates too small for the weights' type, and copies of the weights that never go
+back into the model. A script that may only be computing gradients gets a note, and one that takes its inputs'
+gradients gets nothing.
 )";
 
 // A test of gradients takes a few and throws them away. A script that has built an optimizer means to train.
@@ -49,12 +51,14 @@ struct Judgement {
 class Updates {
  public:
   void check_step(const JobStep& step, Candidates& out);
+  void check_ranks(const IndexedStep& step, int64_t index, Candidates& /*out*/) { copies_.add(step, index); }
   void check_end(const JobHistory& job, Candidates& out) const;
 
  private:
   void add_update(const std::vector<RankStep>& ranks, const StepMetrics& metrics);
   std::optional<Judgement> judge_missing_update() const;
   std::optional<Judgement> judge_idle_updates() const;
+  std::optional<Judgement> judge_copies() const;
 
   bool is_later_model_ = false;
   BackwardPasses last_;
@@ -75,6 +79,7 @@ class Updates {
   bool has_gradients_ = false;
   std::string optimizer_lacks_;  // a parameter with a gradient, if the optimizer has none of those
   int64_t cleared_updates_ = 0;  // with detail, in a row: the gradients were gone when the optimizer stepped
+  WeightCopies copies_;
 };
 
 void Updates::add_update(const std::vector<RankStep>& ranks, const StepMetrics& metrics) {
@@ -202,10 +207,23 @@ std::optional<Judgement> Updates::judge_idle_updates() const {
   return judgement;
 }
 
+std::optional<Judgement> Updates::judge_copies() const {
+  if (copies_.lost_updates() < kIdleUpdates) return std::nullopt;
+  return Judgement{no_update(
+      "not_copied", copies_.first_step(),
+      fmt::format(
+          "The optimizer steps copies of the weights, which have moved by {} in {} with detail. The model's own "
+          "weights are the same in all of those.",
+          rough(copies_.distance()), plural(copies_.lost_updates(), "update")),
+      "after each step, copy the optimizer's tensors back into the model's weights; if they are shards, all-gather "
+      "them.")};
+}
+
 void Updates::check_end(const JobHistory& job, Candidates& out) const {
   std::optional<Judgement> found = judge_missing_update();
   // A part of a run may well have a learning rate of 0.
   if (!found && (job.is_from_start || is_later_model_)) found = judge_idle_updates();
+  if (!found) found = judge_copies();
   if (!found) return;
   Relations relations{.follows = {Cause::nonfinite_origin, Cause::loss_spike, Cause::loss_explosion},
                       .until = kEndOfRun,

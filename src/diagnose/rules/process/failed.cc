@@ -43,7 +43,7 @@ void diff_end(const RunMeasurements& runs, Candidates& out) {
     const RunEnding& ending = is_b ? b : a;
     if (!ending.failure) continue;
     out.add(fail_alike ? Standing::doubt : Standing::fault, failure_of_run(ending, *ending.recording, is_b),
-            {.group = letter(is_b), .ends_step_before = std::max(ending.phase, Phase::loss)});
+            {.group = letter(is_b), .symptom = &ending, .ends_step_before = std::max(ending.phase, Phase::loss)});
   }
 }
 

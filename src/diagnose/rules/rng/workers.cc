@@ -1,3 +1,4 @@
+#include "diagnose/measure/loaders.h"
 #include "diagnose/rules/prelude.h"
 
 namespace traindiff::rules::rng_workers {
@@ -6,6 +7,9 @@ namespace {
 constexpr std::string_view kExplanation = R"(
 Each data worker gets a copy of every generator. Seed them in `worker_init_fn` from `get_worker_info().seed`. This is
 seen in workers that are forked, for the global generators and for those that the data set holds as attributes.
+
+In `check` it is a note, since workers may share a seed on purpose: to shuffle alike before each takes its part, or to
+evaluate alike each time.
 )";
 
 void diff_end(const RunMeasurements& runs, Candidates& out) {
@@ -24,8 +28,25 @@ void diff_end(const RunMeasurements& runs, Candidates& out) {
   out.fault(finding, {.effect_of = runs.batch->effect_of, .symptom = &runs.batch});
 }
 
+void check_ranks(const IndexedStep& step, int64_t index, Candidates& out) {
+  Loader loader;
+  loader.read(step, index);
+  if (loader.shared_generator.empty()) return;
+  out.note({.cause = Cause::rng_shared,
+            .step = index,
+            .phase = Phase::data,
+            .summary = fmt::format("Several data workers start with the same state of {}, and use it. If they draw "
+                                   "augmentations from it and don't seed it for each sample, they all draw the same.",
+                                   loader.shared_generator),
+            .evidence = {{"generator", loader.shared_generator}},
+            .fix = "unless that is meant, seed it in worker_init_fn from get_worker_info().seed."},
+           {.group = "workers"});
+}
+
 }  // namespace
 
-Rule rule() { return {.cause = Cause::rng_shared, .explanation = kExplanation, .diff_end = diff_end}; }
+Rule rule() {
+  return {.cause = Cause::rng_shared, .explanation = kExplanation, .diff_end = diff_end, .check_ranks = check_ranks};
+}
 
 }  // namespace traindiff::rules::rng_workers

@@ -104,12 +104,13 @@ const Slot* find_slot(const std::vector<Slot>& slots, std::string_view name) {
 
 using SlotNames = std::vector<std::pair<std::string_view, std::string_view>>;
 
-// By name; what is left, by order among tensors of the same sort and width.
-SlotNames pair_slots(const std::vector<Slot>& a, const std::vector<Slot>& b) {
+// By name; what is left, by order among tensors of the same sort and width. Order says nothing if some are `fused`
+// away.
+SlotNames pair_slots(const std::vector<Slot>& a, const std::vector<Slot>& b, size_t fused) {
   SlotNames names;
   std::vector<const Slot*> rest_b;
   for (const Slot& y : b) {
-    if (find_slot(a, y.name) == nullptr) rest_b.push_back(&y);
+    if (fused == 0 && find_slot(a, y.name) == nullptr) rest_b.push_back(&y);
   }
   for (const Slot& x : a) {
     if (find_slot(b, x.name) != nullptr) {
@@ -128,6 +129,15 @@ SlotNames pair_slots(const std::vector<Slot>& a, const std::vector<Slot>& b) {
     rest_b.erase(y);
   }
   return names;
+}
+
+// The compiler may store a tensor's gradient and not the tensor. Only that would show how ranks have split the two.
+SlotNames gradient_slots(SlotNames tensors, const std::vector<Slot>& gradients, size_t fused, bool parallel) {
+  for (const Slot& slot : gradients) {
+    if (fused > 0 && !parallel && std::ranges::count(tensors, slot.name, &SlotNames::value_type::first) == 0)
+      tensors.emplace_back(slot.name, slot.name);
+  }
+  return tensors;
 }
 
 std::optional<Operand> gather_slot(const Calls& calls, std::vector<Slot> Call::* slots, std::string_view name,
@@ -219,12 +229,16 @@ void pair_calls(PassPair& pass, const Names& names, double loss_scale_a, double 
     const auto odd =
         std::ranges::find_if(b->second, [&](const Call* each) { return each->training() != x->training(); });
     const Call* y = odd != b->second.end() ? *odd : b->second.front();
-    const SlotNames inputs = pair_slots(x->inputs, y->inputs);
-    const SlotNames outputs = pair_slots(x->outputs, y->outputs);
-    pass.calls.push_back({x, y, pair_tensors(context, &Call::inputs, inputs),
-                          pair_tensors(context, &Call::outputs, outputs),
-                          pair_tensors(context, &Call::input_gradients, inputs, 1 / loss_scale_a, 1 / loss_scale_b),
-                          pair_tensors(context, &Call::output_gradients, outputs, 1 / loss_scale_a, 1 / loss_scale_b)});
+    const size_t fused_inputs = x->fused_inputs() + y->fused_inputs();
+    const size_t fused_outputs = x->fused_outputs() + y->fused_outputs();
+    const SlotNames inputs = pair_slots(x->inputs, y->inputs, fused_inputs);
+    const SlotNames outputs = pair_slots(x->outputs, y->outputs, fused_outputs);
+    const SlotNames back = gradient_slots(inputs, x->input_gradients, fused_inputs, parallel);
+    const SlotNames arriving = gradient_slots(outputs, x->output_gradients, fused_outputs, parallel);
+    pass.calls.push_back(
+        {x, y, pair_tensors(context, &Call::inputs, inputs), pair_tensors(context, &Call::outputs, outputs),
+         pair_tensors(context, &Call::input_gradients, back, 1 / loss_scale_a, 1 / loss_scale_b),
+         pair_tensors(context, &Call::output_gradients, arriving, 1 / loss_scale_a, 1 / loss_scale_b)});
     CallPair& pair = pass.calls.back();
     limit_fits(pair.inputs, pair.input_gradients, parallel);
     limit_fits(pair.outputs, pair.output_gradients, parallel);

@@ -7,7 +7,6 @@
 
 #include "align/collected_gradients.h"
 #include "fingerprint/algebra.h"
-#include "fingerprint/algebra.h"
 #include "strings/ascii.h"
 
 namespace traindiff {
@@ -17,7 +16,7 @@ namespace {
 void add_gradient(std::vector<Slot>& slots, Event& event, size_t time) {
   const auto known = std::ranges::find(slots, event.slot, &Slot::name);
   if (known == slots.end()) {
-    slots.push_back({event.slot, &*event.tensor, time});
+    slots.push_back({event.slot, &*event.tensor, time, &event.attributes});
     return;
   }
   const Fingerprint& earlier = *known->tensor;
@@ -26,7 +25,7 @@ void add_gradient(std::vector<Slot>& slots, Event& event, size_t time) {
   Fingerprint sum = *event.tensor;
   add_term(sum, earlier);
   event.tensor = std::move(sum);
-  *known = {event.slot, &*event.tensor, time};
+  *known = {event.slot, &*event.tensor, time, &event.attributes};
 }
 
 void add_to_call(Call& call, Event& event, size_t time) {
@@ -36,8 +35,8 @@ void add_to_call(Call& call, Event& event, size_t time) {
   }
   if (!event.tensor) return;
   if (event.kind == Kind::operation) call.operations.push_back(&event);
-  if (event.kind == Kind::input) call.inputs.push_back({event.slot, &*event.tensor, time});
-  if (event.kind == Kind::output) call.outputs.push_back({event.slot, &*event.tensor, time});
+  if (event.kind == Kind::input) call.inputs.push_back({event.slot, &*event.tensor, time, &event.attributes});
+  if (event.kind == Kind::output) call.outputs.push_back({event.slot, &*event.tensor, time, &event.attributes});
   if (event.kind == Kind::input_gradient) add_gradient(call.input_gradients, event, time);
   if (event.kind == Kind::output_gradient) add_gradient(call.output_gradients, event, time);
 }
@@ -80,7 +79,8 @@ void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
   }
 }
 
-// `share` is what the pass has made for a parameter that accumulates in `main_grad`. Says whether it was not added there.
+// `share` is what the pass has made for a parameter that accumulates in `main_grad`. Says whether it was not added
+// there.
 bool follow_share(Accumulation& pass, const Fingerprint& share) {
   const auto fits = [&](const Fingerprint* each) {
     return each != nullptr && each->grid.cells.size() == share.grid.cells.size();
@@ -100,7 +100,17 @@ bool follow_share(Accumulation& pass, const Fingerprint& share) {
   return true;
 }
 
+size_t count_of(const Attributes& attributes, std::string_view key) {
+  constexpr double kMostTensors = 1e6;
+  const double count = number(attributes, key).value_or(0);
+  return count > 0 ? static_cast<size_t>(std::min(count, kMostTensors)) : 0;
+}
+
 }  // namespace
+
+size_t Call::fused_inputs() const { return count_of(*attributes, "@fused_inputs"); }
+
+size_t Call::fused_outputs() const { return count_of(*attributes, "@fused_outputs"); }
 
 std::string Call::common_class() const {
   const std::string name = lower(class_name());
@@ -242,7 +252,8 @@ void IndexedStep::index_parameters() {
       shares[event.name] = event.tensor.get();
     } else if (event.kind != Kind::applied_gradient) {
       add_to_parameter(*known->second, event, backward_passes);
-      if (event.kind != Kind::gradient || known->second->applied != nullptr || known->second->gradients.empty()) continue;
+      if (event.kind != Kind::gradient || known->second->applied != nullptr || known->second->gradients.empty())
+        continue;
       if (const auto share = shares.extract(event.name); share && share.mapped() != nullptr && event.slot == "after")
         collects_gradients |= follow_share(known->second->gradients.back(), *share.mapped());
     } else if (known->second->applied == nullptr && groups.contains(event.slot)) {

@@ -23,6 +23,7 @@ struct Slot {
   std::string_view name;
   const Fingerprint* tensor = nullptr;
   size_t time = 0;
+  const Attributes* attributes = nullptr;  // of its event
 };
 
 struct Call {
@@ -44,6 +45,11 @@ struct Call {
   std::string common_class() const;  // the same for the same layer in every framework
   bool training() const { return number(*attributes, "@training").value_or(1) != 0; }
   bool is_leaf() const { return !has_children && !opaque; }
+
+  // Some of its own code ran in a compiled graph. It has so many more tensors, which the compiler never stores.
+  bool compiled() const { return attributes->contains("@compiled"); }
+  size_t fused_inputs() const;
+  size_t fused_outputs() const;
 };
 
 struct MicroBatch {

@@ -33,6 +33,8 @@ struct CallPair {
 
   bool is_leaf() const { return a->is_leaf() && b->is_leaf(); }
   bool opaque() const { return a->opaque || b->opaque; }
+  bool compiled() const { return a->compiled() || b->compiled(); }
+  bool has_fused_outputs() const { return a->fused_outputs() + b->fused_outputs() > 0; }
 };
 
 struct DataPair {

@@ -24,8 +24,8 @@ using privacy::Secrets;
 constexpr auto kDottedNames = std::to_array<std::string_view>(
     {"@aliases", "@copy_of", "@head", "@key", "@largest", "@model", "@module", "@parameter"});
 // The recorder's own hashes and ids, which look like tokens.
-constexpr auto kOwnHashes =
-    std::to_array<std::string_view>({"@cuts", "@first", "@hash", "@inputs", "@rows", "@sketch", "@state", "@weights"});
+constexpr auto kOwnHashes = std::to_array<std::string_view>(
+    {"@cuts", "@first", "@hash", "@inputs", "@rows", "@sketch", "@span", "@state", "@weights"});
 constexpr auto kSectionsOfHashes = std::to_array<std::string_view>({"code", "library", "source"});
 
 std::string gated_name(const Event& event, const Secrets& secrets) {

@@ -32,8 +32,8 @@ def end(step: Step, forward: Forward, gradients: Gradients | None, scale: Scale 
 
 
 def record_targets(step: Step, forward: Forward, micro_batch: int) -> None:
-    for index, (name, fingerprints) in enumerate(forward.loss_targets.pop(micro_batch, [])):
-        step.emit(Kind.target, name, str(index), None, fingerprints)
+    for index, (name, fingerprints, attributes) in enumerate(forward.loss_targets.pop(micro_batch, [])):
+        step.emit(Kind.target, name, str(index), attributes, fingerprints)
 
 
 def record_losses(

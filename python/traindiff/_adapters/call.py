@@ -9,7 +9,7 @@ from .names import Module
 
 
 class Call:
-    __slots__ = ("frame", "id", "inputs", "module", "name", "opaque", "place", "repeats")
+    __slots__ = ("event", "frame", "id", "inputs", "module", "name", "opaque", "place", "repeats")
 
     def __init__(self, module: Module, frame: FrameType, place: Place | None, opaque: bool) -> None:
         self.module = module
@@ -18,6 +18,7 @@ class Call:
         self.name = "" if place is None else place.name
         self.opaque = opaque  # calls inside it are not recorded
         self.id = 0  # 0: it is not recorded itself
+        self.event = 0  # the one with which it was recorded
         self.repeats = 0  # unrecorded calls of the same module that are running inside it
         self.inputs: set[int] = set()  # the ids of its tensor arguments
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Sequence
 from types import FrameType
 
-from .._core import Kind, Role
+from .._core import Fingerprint, Kind, Role
 from .._introspection import stored
-from .._session import Value
+from .._session import Attributes, Value
 from .arguments import ARGUMENTS, EVALUATION_BATCH, RESULTS, WHOLE, Reach, Search, replace_inputs, search_inputs
 from .call import Call, is_running
 from .configuration import nested_settings
@@ -53,7 +54,7 @@ class Forward:
         self.evaluations = Evaluations(step)
         self.listening = False  # to gradients: only during the backward passes that train
         self.loss_settings: dict[str, Value] = {}
-        self.loss_targets: dict[int, list[tuple[str, Fingerprints]]] = {}  # by micro-batch
+        self.loss_targets: dict[int, list[tuple[str, Fingerprints, Attributes | None]]] = {}  # by micro-batch
         self.fed_args: tuple[object, ...] | None = None  # for the pre-hook to return
 
     @property
@@ -98,13 +99,14 @@ class Forward:
             self._note_cut(Kind.output, call, search)
             self._end(call, search.tensors)
 
-    def _end_outermost(self, call: Call, result: object) -> None:
+    def _end_outermost(self, call: Call, result: object, taken: Sequence[Fingerprint] = ()) -> None:
+        """`taken` are of results that are gone already."""
         search = Search(self._framework, WHOLE, self._arguments).add(result)
         if not search.tensors:  # a model may put its results into the object that it was given
             search = Search(self._framework, WHOLE).add(result)
         others = other_results(search, self._step.batch_sizes[0])
         is_evaluation = self.evaluations.is_open(call)
-        self.evaluations.end(call, search.tensors, [fingerprint for _, fingerprint in others])
+        self.evaluations.end(call, search.tensors, [*taken, *(fingerprint for _, fingerprint in others)])
         if search.cut is not None and (call.id or is_evaluation):
             self._note_unread(Kind.output, call.name, "it holds too many tensors, or too deep")
         elif not search.tensors and not others and result is not None and (call.id or is_evaluation):
@@ -154,10 +156,14 @@ class Forward:
             return seen[2]
         fingerprints = self._step.by_sample(tensor, Role.activation, batch_sizes)
         if not self._has_computed and self._framework.is_data(tensor):
-            for _, fingerprint in fingerprints:
-                fingerprint.mark_as_data()
+            self.note_data(fingerprints)
         self._remember(tensor, changes, () if changes is None else fingerprints)
         return fingerprints
+
+    def note_data(self, fingerprints: Fingerprints) -> None:
+        """Of a tensor that takes no gradient. Until a module with parameters has run, it is made from the batch."""
+        for _, fingerprint in () if self._has_computed else fingerprints:
+            fingerprint.mark_as_data()
 
     def _remember(self, tensor: Tensor, changes: int | None, fingerprints: Fingerprints) -> None:
         reference = TensorRef(tensor)
@@ -314,9 +320,12 @@ class Forward:
     def note_target(self, function: str, target: Tensor) -> None:
         """It is recorded when backward starts, since only then is it known that the loss trains."""
         if fingerprints := self._step.by_sample(target, Role.batch, self._step.batch_sizes):
-            self.loss_targets.setdefault(self._session.micro_batch, []).append((function, fingerprints))
+            self.note_taken_target(function, fingerprints, None)
 
-    def _open(self, call: Call, arguments: Search) -> None:
+    def note_taken_target(self, function: str, fingerprints: Fingerprints, attributes: Attributes | None) -> None:
+        self.loss_targets.setdefault(self._session.micro_batch, []).append((function, fingerprints, attributes))
+
+    def _open(self, call: Call, arguments: Search, more: Attributes | None = None) -> None:
         framework, inputs = self._framework, arguments.tensors
         self._calls += 1
         call.id = self._calls
@@ -327,8 +336,9 @@ class Forward:
         attributes["@class"] = framework.class_name(module)
         attributes["@depth"] = len(self._stack) - 1
         attributes["@training"] = framework.is_training(module)
-        attributes["@gradients"] = gradients = framework.gradients_enabled()
-        if not gradients:
+        attributes["@gradients"] = framework.gradients_enabled()
+        attributes.update(more or {})
+        if not attributes["@gradients"]:
             self._evaluated += max(1, self._step.batch_sizes[0] // _SAMPLES_OF_CALL)
         if call.opaque and framework.children(module):
             attributes["@opaque"] = True
@@ -336,9 +346,8 @@ class Forward:
             attributes["@precision"] = precision
         if self._step.distributed and call.place is not None:
             attributes.update(call.place.model.describe(True))
-        self._step.annotate_settings(
-            self._session.emit(Kind.call, call.name, "", attributes, None, call.id), stored(module)
-        )
+        call.event = self._session.emit(Kind.call, call.name, "", attributes, None, call.id)
+        self._step.annotate_settings(call.event, stored(module))
 
     def _record_inputs(self, call: Call, inputs: Tensors) -> None:
         self._record_tensors(Kind.input, call, inputs)
@@ -352,9 +361,13 @@ class Forward:
         self, kind: Kind, name: str, slot: str, tensor: Tensor, batch_sizes: tuple[int, ...], call: int
     ) -> None:
         if fingerprints := self.activation(tensor, batch_sizes):
-            self._step.emit(kind, name, slot, None, fingerprints, call)
+            self._step.emit(kind, name, slot, self._made_by(kind, tensor), fingerprints, call)
         else:
             self._note_unread(kind, name, self._framework.why_unreadable(tensor))
+
+    def _made_by(self, kind: Kind, tensor: Tensor) -> Attributes | None:
+        """Where more code has made a tensor than the calls around it show."""
+        return None
 
     def _listen(self, call: Call, outputs: Tensors) -> dict[str, Value]:
         """Hook the outputs' gradients. Gives the attributes of the call's `finish` event."""

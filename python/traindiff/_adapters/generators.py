@@ -8,7 +8,7 @@ import sys
 import zlib
 
 from .._core import Kind
-from .._session import Session, Value
+from .._session import Attributes, Session, Value
 from .framework import Framework
 
 
@@ -39,15 +39,23 @@ class Generators:
         for name, state in self._framework.generator_states():
             self._note(name, when, state)
 
+    def note_draw(self, more: Attributes) -> None:
+        """Of code that has run already, among other draws. The host's state stands in where no device has one."""
+        *earlier, (name, state) = self._framework.generator_states()
+        for other, its_state in earlier:
+            self._note(other, "inside", its_state)
+        self._last.pop(name, None)
+        self._note(name, "inside", state, more)
+
     def state(self) -> int:
         """One hash of the framework's own."""
         return sum(state for _, state in self._framework.generator_states())
 
-    def _note(self, name: str, when: str, state: int) -> None:
+    def _note(self, name: str, when: str, state: int, more: Attributes | None = None) -> None:
         if self._last.get(name) == state:
             return
         self._last[name] = state
-        attributes: dict[str, Value] = {"@state": f"{state & 0xFFFFFFFFFFFFFFFF:x}"}
+        attributes: dict[str, Value] = {"@state": f"{state & 0xFFFFFFFFFFFFFFFF:x}", **(more or {})}
         if name == self._framework.name and (seed := self._framework.seed()) is not None:
             attributes["@seed"] = str(seed)
         self._session.emit(Kind.random, name, when, attributes)

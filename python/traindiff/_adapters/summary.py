@@ -46,6 +46,10 @@ class Summaries:
         given = self._step.fingerprinter.total(tensor for _, tensor in inputs if key[1] == "evaluation")
         self._open = (call, key[1], attributes, self._step.generators.state(), given)
 
+    def drop(self) -> None:
+        """The open call's result can't be read."""
+        self._open = None
+
     def end(self, call: Call, outputs: Tensors) -> None:
         if self._open is None or self._open[0] is not call:
             return

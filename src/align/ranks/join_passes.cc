@@ -269,9 +269,12 @@ void PassJoiner::add_calls(const Stage& stage, Timed& forward, Timed& backward) 
         const auto [known, is_new] = joined.try_emplace(std::move(held));
         if (is_new) known->second = join_stage(stage, known->first);
         if (!known->second) continue;
-        events.emplace(
-            slot.time,
-            Event{.kind = kind, .name = name, .slot = std::string(slot.name), .call = id, .tensor = known->second});
+        events.emplace(slot.time, Event{.kind = kind,
+                                        .name = name,
+                                        .slot = std::string(slot.name),
+                                        .call = id,
+                                        .attributes = *slot.attributes,
+                                        .tensor = known->second});
       }
     };
     int64_t depth = 0;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -21,8 +22,10 @@ std::vector<GradientPlace> gradient_places(const PassPair& pass, double factor, 
     for (const bool of_input : {false, true}) {
       for (const TensorPair& gradient : of_input ? call.input_gradients : call.output_gradients) {
         const bool usable = parallel ? gradient.gap.measured() : gradient.gap.fit == Gap::Fit::grids;
-        if (usable && !gradient.a.front().shape.empty())
-          places.push_back({without_factor(gradient, factor, pass), &call, of_input});
+        if (!usable || gradient.a.front().shape.empty()) continue;
+        places.push_back({without_factor(gradient, factor, pass), &call, of_input,
+                          fused_span(pass, call, of_input ? &Call::input_gradients : &Call::output_gradients, gradient,
+                                     of_input ? &call : nullptr)});
       }
     }
   }
@@ -55,13 +58,15 @@ bool is_in_terms(const GradientPlace& place) {
 
 bool is_made_by_hand(const StepPair& step, const GradientPlace& place) {
   const Call* maker = place.of_input ? place.call->a : place.call->a->parent;
-  return maker != nullptr && has_own_backward(step.a, maker->name);
+  const auto has_own = [&](const CallPair* fused) { return has_own_backward(step.a, fused->a->name); };
+  return (maker != nullptr && has_own_backward(step.a, maker->name)) || std::ranges::any_of(place.span, has_own);
 }
 
 // Of a gradient that comes out of code which is given this error.
-double typical_error(const Incoming& incoming) {
+double typical_error(const Incoming& incoming, const Span& span) {
+  const double units = kRewrittenUnits * std::sqrt(std::max<double>(static_cast<double>(span.size()), 1));
   return incoming.low_precision()
-             ? passed_on(incoming.error, incoming.unit, kDoublingUnitsInBackward) + (kRewrittenUnits * incoming.unit)
+             ? passed_on(incoming.error, incoming.unit, kDoublingUnitsInBackward) + (units * incoming.unit)
              : 0;
 }
 
@@ -81,11 +86,11 @@ void walk_backward(StepMeasurements& m, const PassPair& pass, bool flips) {
     // Nothing says whether a hand-written backward has a kink. A few flips hit few cells.
     const bool may_flip = !flips && m.forward.low_precision() && m.forward.error > 0 && is_made_by_hand(m.step, place);
     if (may_flip) gap.error = gap.median_error;
-    const bool opaque =
-        (place.of_input && place.call->opaque()) || pass.only_a.size() + pass.only_b.size() > pass.calls.size() / 4;
+    const bool opaque = (place.of_input && place.call->opaque()) || leaves_in(place.span) > kMostFusedLeaves ||
+                        pass.only_a.size() + pass.only_b.size() > pass.calls.size() / 4;
     Incoming incoming = worst;
     incoming.gain = kBackwardGain * (opaque ? kOpaqueGain : 1);
-    if (!chooses && m.activations.empty()) incoming.typical = typical_error(incoming);
+    if (!chooses && m.activations.empty()) incoming.typical = typical_error(incoming, place.span);
     const bool spread = opaque || (place.tensors.a.front().grid.samples < 4 && !place.call->is_leaf());
     const bool many_flips =
         may_flip && static_cast<double>(gap.count) * m.forward.error > static_cast<double>(kManyValues) / 4;

@@ -6,6 +6,7 @@
 #include "align/step_pair.h"
 #include "diagnose/measure/agreement.h"
 #include "diagnose/measure/noise.h"
+#include "diagnose/measure/spans.h"
 
 namespace traindiff {
 
@@ -15,6 +16,7 @@ struct GradientPlace {
   TensorPair tensors;
   const CallPair* call = nullptr;
   bool of_input = false;
+  Span span;  // where fused code made it
 };
 
 // A gradient of an activation that rounding does not explain. Only the first is one, unless b is fed a's.

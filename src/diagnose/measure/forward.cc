@@ -40,12 +40,15 @@ bool routed_otherwise(const StepPair& step, const PassPair& pass, const Place& p
 
 std::optional<TypeDifference> other_types(const StepPair& step, const Place& place) {
   if (place.call == nullptr) return std::nullopt;
-  auto sums = place.maker != nullptr && !place.gap().same_bits ? sum_in_other_type(*place.maker) : std::nullopt;
-  if (sums && step.a.time_of(*sums->first) > place.tensors->time) sums.reset();
-  const DType a = sums ? sums->first->tensor->dtype : place.tensors->a.front().dtype;
-  const DType b = sums ? sums->second->tensor->dtype : place.tensors->b.front().dtype;
-  if (a == b || !is_floating(a) || !is_floating(b)) return std::nullopt;
-  return TypeDifference{.place = place, .a = a, .b = b, .sum = sums ? sums->second : nullptr};
+  TypeDifference found{.place = place, .a = place.tensors->a.front().dtype, .b = place.tensors->b.front().dtype};
+  const auto sums = place.maker != nullptr && !place.gap().same_bits ? sum_in_other_type(*place.maker) : std::nullopt;
+  if (sums && step.a.time_of(*sums->first) <= place.tensors->time) {
+    found.a = sums->first->tensor->dtype;
+    found.b = sums->second->tensor->dtype;
+    found.sum = sums->second;
+  }
+  if (found.a == found.b || !is_floating(found.a) || !is_floating(found.b)) return std::nullopt;
+  return found;
 }
 
 // The input of a layer that autocast runs in the same type in both runs.
@@ -182,7 +185,8 @@ class Walk {
       flipped_ |= can_flip && differs;
       return !can_flip && differs;
     }
-    const bool chooses = flipped_ || (place.maker != nullptr && routers_.contains(*place.maker->a));
+    const auto routes = [&](const CallPair* call) { return call != nullptr && routers_.contains(*call->a); };
+    const bool chooses = flipped_ || routes(place.maker) || std::ranges::any_of(place.span, routes);
     if (!can_flip || !chooses) return is_fault(gap, incoming);
     return is_fault_despite_flips(gap, incoming, errors_.worst.error + incoming.unit,
                                   place.maker != nullptr && place.maker->opaque());
@@ -254,7 +258,12 @@ class Walk {
     return true;
   }
 
-  ForwardDifference& add(const Place& place, const Incoming& incoming, Agreement earlier) {
+  ForwardDifference& add(Place place, const Incoming& incoming, Agreement earlier) {
+    if (!place.span.empty()) {
+      const SpanBlame blame = blame_in(m_.step, pass_, place.span, false);
+      place.maker = blame.call;
+      place.is_suspect = blame.is_suspect;
+    }
     earlier.add_unpaired(unpaired_until(pass_, place.since_a));
     return m_.activations.emplace_back(
         ForwardDifference{.pass = &pass_,

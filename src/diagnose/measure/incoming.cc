@@ -87,7 +87,7 @@ Incoming ForwardErrors::of_inputs(const CallPair& call, const Gap& output) const
       gap.error *= std::clamp(gap.rms() / output.rms(), 1.0, kMostSignalLoss);
     incoming.add(gap);
   }
-  if (unknown > 0) incoming.add(worst);
+  if (unknown > 0 || call.a->fused_inputs() > 0) incoming.add(worst);
   return incoming;
 }
 
@@ -127,8 +127,11 @@ double ForwardErrors::typical_at(const Place& place, const Incoming& incoming) c
   // Only PyTorch shows its operators, and only in a pass with gradients.
   if (!incoming.low_precision() || maker == nullptr || maker->a->operators.empty() || maker->b->operators.empty())
     return 0;
-  const std::string operators = maker->a->operators + maker->b->operators;
-  double units = maker->a->operators == maker->b->operators ? 1 : kRewrittenUnits;
+  std::string operators = maker->a->operators + maker->b->operators;
+  for (const CallPair* fused : place.span) operators += fused->a->operators + fused->b->operators;
+  // A fused kernel computes in float32 and rounds once, where eager code rounds after each operator.
+  double units = maker->a->operators == maker->b->operators && !maker->compiled() ? 1 : kRewrittenUnits;
+  units *= std::sqrt(std::max<double>(static_cast<double>(place.span.size()), 1));
   const bool is_unseen = operators.find_first_not_of(' ') == std::string::npos && !pass_.trains();
   if (is_unseen || operators.find("Softmax") != std::string::npos || operators.find("Attention") != std::string::npos) {
     const auto found = sizes_.find(maker->a);
@@ -145,6 +148,13 @@ double ForwardErrors::typical_at(const Place& place, const Incoming& incoming) c
 
 Incoming ForwardErrors::at(const Place& place) const {
   Incoming incoming = place.is_leaf_output() && !m_.has_same_inputs ? of_inputs(*place.call, place.gap()) : worst;
+  for (const CallPair* fused : place.span) {
+    if (fused == place.maker) continue;
+    const Incoming weights = of_weights(*fused, place.gap());
+    const double both = incoming.error + weights.error;
+    incoming.add(weights);
+    incoming.error = both;
+  }
   if (const CallPair* maker = place.maker) {
     const Incoming weights = of_weights(*maker, place.gap());
     const double both = incoming.error + weights.error;
@@ -152,7 +162,7 @@ Incoming ForwardErrors::at(const Place& place) const {
     // Code that casts to 16 bits and back turns an error e into whole steps of that type, in a share e/u of the values.
     incoming.error = casts(*maker->a) && casts(*maker->b) ? std::max(both, std::sqrt(both * kBfloat16Unit)) : both;
   }
-  if ((place.is_output && place.call->opaque()) || pass_.calls.empty() ||
+  if ((place.is_output && place.call->opaque()) || pass_.calls.empty() || leaves_in(place.span) > kMostFusedLeaves ||
       unpaired_before(pass_, place, false).size() > kMostUnseenLeaves ||
       unpaired_before(pass_, place, true).size() > kMostUnseenLeaves) {
     incoming.gain = kForwardGain * kOpaqueGain;

@@ -1,9 +1,11 @@
 #include "diagnose/measure/omissions.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <unordered_set>
 #include <utility>
 
@@ -77,6 +79,7 @@ void Omissions::add(const StepPair& step) {
     add_hidden(step, run, side(is_b));
   }
   if (!step.detailed() || step.lacks_ranks()) return;
+  add_fused(step);
   add_unpaired_passes(step);
   add_unpaired_results(step);
   add_unpaired_parameters(step);
@@ -115,6 +118,17 @@ void Omissions::add_hidden(const StepPair& step, const IndexedStep& run, Side si
                        "were compared by their sums."
                      : "A step has too many passes without gradients, and the later ones were not recorded.",
            is_summed ? "" : "record it again.");
+    } else if (hidden->slot == "buffers") {
+      omit("tensor", "its compiled graph is opaque", false,
+           "A compiled graph runs under CUDA graphs, a C++ wrapper or a back end other than inductor, aot_eager and "
+           "eager, so it is opaque. Of the modules in it, only the attributes, operators and weights were compared.",
+           "to see their values, compile in the default mode.");
+    } else if (hidden->slot == "modules") {
+      omit("call", "its compiled module is opaque", false,
+           "A compiled module is opaque: the calls inside it could not be followed. Its weights and results were "
+           "compared.",
+           "to see them, start the recording before its first call, with a PyTorch that docs/compiled.md lists, or set "
+           "TORCH_COMPILE_DISABLE=1.");
     } else if (hidden->slot == "gradients") {
       omit("gradient", "the whole step is compiled", false,
            "A whole step is compiled, so its modules and gradients are hidden. Only the batches, the loss, the "
@@ -125,6 +139,30 @@ void Omissions::add_hidden(const StepPair& step, const IndexedStep& run, Side si
            "A model is differentiated inside a function transform, where its values can't be read.",
            "train it with backward(), or record its values with traindiff.watch outside the transform.");
     }
+  }
+}
+
+void Omissions::add_fused(const StepPair& step) {
+  constexpr size_t kMostNamed = 4;
+  for (const bool is_b : {false, true}) {
+    const IndexedStep& run = is_b ? step.b : step.a;
+    if (std::ranges::count(totals(run, "hidden"), "buffers", &Event::slot) > 0) continue;
+    std::vector<std::string> classes;
+    std::optional<std::string> first;
+    int64_t count = 0;
+    for (const Call* call : run.micro_batches | std::views::transform(&MicroBatch::calls) | std::views::join) {
+      if (call->fused_outputs() == 0) continue;
+      count += static_cast<int64_t>(call->fused_outputs());
+      if (!first) first = call->name;
+      if (std::ranges::count(classes, call->class_name()) == 0) classes.push_back(call->class_name());
+    }
+    if (count == 0) continue;
+    const std::string more = classes.size() > kMostNamed ? " and others" : "";
+    classes.resize(std::min(classes.size(), kMostNamed));
+    add({"output", "the compiler has fused it away", side(is_b), count, step.index, first, false},
+        fmt::format("The compiler has fused some outputs away: those of {}{}. What follows from them was compared.",
+                    fmt::join(classes, ", "), more),
+        "");
   }
 }
 

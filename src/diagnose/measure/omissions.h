@@ -38,6 +38,7 @@ class Omissions {
  private:
   void add_unread(const StepPair& step, const IndexedStep& rank, Side run);
   void add_hidden(const StepPair& step, const IndexedStep& run, Side side);
+  void add_fused(const StepPair& step);
   void add_unpaired_passes(const StepPair& step);
   void add_unpaired_results(const StepPair& step);
   void add_unpaired_parameters(const StepPair& step);

@@ -11,6 +11,7 @@ namespace traindiff {
 std::optional<std::string_view> Place::maker_name() const {
   if (maker != nullptr) return maker->a->name;
   if (call == nullptr) return std::nullopt;
+  if (!span.empty()) return "";
   return call->a->parent != nullptr ? call->a->parent->name : owner_of(call->a->name);
 }
 
@@ -43,8 +44,13 @@ std::vector<Place> forward_places(const PassPair& pass) {
   std::vector<Place> places;
   for (const CallPair& call : pass.calls) {
     const CallPair* above = paired_above(pass, *call.a);
-    for (const TensorPair& input : call.inputs) places.push_back({&input, &call, false, above});
-    for (const TensorPair& output : call.outputs) places.push_back({&output, &call, true, &call});
+    for (const TensorPair& input : call.inputs)
+      places.emplace_back(Place{&input, &call, false, above}).span =
+          fused_span(pass, call, &Call::inputs, input, above);
+    for (const TensorPair& output : call.outputs) {
+      places.emplace_back(Place{&output, &call, true, &call}).span =
+          fused_span(pass, call, &Call::outputs, output, &call);
+    }
   }
   for (const TensorPair& watch : pass.watches) {
     Place& place = places.emplace_back(Place{&watch});
@@ -74,6 +80,11 @@ std::vector<Place> forward_places(const PassPair& pass) {
     place.since_a = place.is_output ? std::max(since_a, place.call->a->begin) : since_a;
     place.since_b =
         std::min(place.is_output ? std::max(since_b, place.call->b->begin) : since_b, place.tensors->time_b);
+    for (const CallPair* fused : place.span) {
+      if (fused->a->end > place.tensors->time) continue;
+      place.since_a = std::min(place.since_a, fused->a->begin);
+      place.since_b = std::min(place.since_b, fused->b->begin);
+    }
   }
   return places;
 }

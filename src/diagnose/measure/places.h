@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "align/step_pair.h"
+#include "diagnose/measure/spans.h"
 
 namespace traindiff {
 
@@ -16,9 +17,11 @@ struct Place {
   const CallPair* maker = nullptr;  // the call whose own code made it; null for the script's
   size_t since_a = 0;               // the times of the place before it
   size_t since_b = 0;
+  Span span;                // where fused code made it
+  bool is_suspect = false;  // once it differs, `maker` is the `SpanBlame` of that span
 
   const Gap& gap() const { return tensors->gap; }
-  bool is_leaf_output() const { return is_output && call->is_leaf(); }
+  bool is_leaf_output() const { return is_output && call->is_leaf() && span.empty(); }
 
   // The gap's error, or 1 where it is no matter of degree.
   double error() const { return gap().measured() && !gap().nonfinite_differs && !gap().integers ? gap().error : 1; }

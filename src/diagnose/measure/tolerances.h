@@ -37,6 +37,8 @@ inline constexpr double kMostSignalLoss = 10;
 inline constexpr double kUnseenInputs = 0.1;
 // With more leaves than this unseen since the last tensor, the code in between counts as opaque.
 inline constexpr size_t kMostUnseenLeaves = 2;
+// The same for fused code. Matrix products are mostly stored, so its leaves are cheap ones: norms and activations.
+inline constexpr size_t kMostFusedLeaves = 5;
 
 // In 16 bits those gains would pass most faults. There the error that rounding typically gives a place is estimated,
 // and a tensor is at fault past the second of these multiples of it. Past the first it may be.

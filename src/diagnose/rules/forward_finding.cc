@@ -35,6 +35,9 @@ Finding observe(const StepMeasurements& m, const ForwardDifference& difference) 
   if (m.has_same_inputs && place.maker != nullptr) {
     finding.summary = fmt::format("With a's values fed to every module, {} {} after the code of {}.",
                                   tensor_text(place), differs, module_text(*place.maker->a));
+  } else if (!place.span.empty()) {
+    finding.summary = fmt::format("All earlier values {}. Then, after {}, {} {}.", before, span_text(place.span),
+                                  tensor_text(place), differs);
   } else if (place.is_leaf_output()) {
     finding.summary = fmt::format("The inputs and weights of {} {}, and its output {}.", module_text(*place.call->a),
                                   before, differs);
@@ -49,6 +52,7 @@ Finding observe(const StepMeasurements& m, const ForwardDifference& difference) 
         fmt::format(" In between, only {} calls {}.", letter(b != nullptr), module_text(b != nullptr ? *b : *a));
   if (gap.measured())
     finding.evidence = {{"error", gap.error}, {"incoming", incoming.error}, {"tolerance", tolerance(incoming, gap)}};
+  add_span(place.span, {place.maker, place.is_suspect}, finding);
   return finding;
 }
 

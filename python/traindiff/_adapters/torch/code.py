@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Mapping
-from typing import Optional, Union
+from typing import NamedTuple, Optional, Union
 
 from torch.autograd.function import BackwardCFunction
 
 from ..._core import Fingerprint, Kind, Role
 from ..._session import Value
 from . import graph
-from .constants import constants_of
+from .constants import VARIES, Constant, constants_of
 from .internals import Node
 from .step import Step
 
@@ -27,7 +27,19 @@ _MOST_NODES = 256
 _LARGEST_TABLE = 1 << 18
 # What has changed this often follows the data or a schedule, and is not looked at again.
 _MOST_CHANGES = 3
-_VARIES = "varies"
+
+
+class Operator(NamedTuple):
+    name: str
+    edges: int  # a `detach` takes one away, and may leave the operators as they are
+    is_custom: bool
+    constants: list[tuple[str, Constant]]
+
+
+def operator_of(node: Node) -> Operator:
+    name = graph.operator_name(node)
+    edges = sum(following is not None for following, _ in node.next_functions)
+    return Operator(name, edges, isinstance(node, BackwardCFunction), list(constants_of(node, name)))
 
 
 class Code:
@@ -40,7 +52,7 @@ class Code:
     def describe(self, owner: Owner, settings: Mapping[str, Value]) -> None:
         self._now[owner] = dict(settings)
 
-    def read(self, nodes: Mapping[Owner, Iterable[Node]]) -> None:
+    def read(self, nodes: Mapping[Owner, Iterable[Node | Operator]]) -> None:
         """Before backward frees what they have saved."""
         tables: dict[int, tuple[object, Fingerprint | None]] = {}  # layers share theirs
         fingerprinter = self._step.fingerprinter
@@ -50,14 +62,15 @@ class Code:
                 if self._varies(owner, "@operators"):
                     continue
                 operators = []
-                edges = 0  # a `detach` takes one away, and may leave the operators as they are
+                edges = 0
                 for place, node in zip(range(_MOST_NODES), own):
-                    operators.append(operator := graph.operator_name(node))
-                    edges += sum(following is not None for following, _ in node.next_functions)
-                    if isinstance(node, BackwardCFunction):
+                    operator = node if type(node) is Operator else operator_of(node)
+                    operators.append(operator.name)
+                    edges += operator.edges
+                    if operator.is_custom:
                         facts["@custom"] = True
-                    for name, value in constants_of(node, operator):
-                        key = f"{operator}.{name}.{place}"
+                    for name, value in operator.constants:
+                        key = f"{operator.name}.{name}.{place}"
                         if isinstance(value, (bool, float, str)):
                             facts[key] = value
                         elif not self._varies(owner, f"@{key}") and value.numel() <= _LARGEST_TABLE:
@@ -88,7 +101,7 @@ class Code:
             if last.get(key) != values.get(key) and (key == "@operators" or not has_other_operators):
                 self._changes[owner, key] += 1
             if self._varies(owner, key):
-                values[key] = _VARIES
+                values[key] = VARIES
         return values
 
     def _varies(self, owner: Owner, key: str) -> bool:

@@ -27,6 +27,7 @@ _TENSORS = ("self", "other", "mask", "condition", "attn_mask", "attn_bias")
 _ELEMENTWISE = ("Mul", "Div", "MaskedFill", "Where", "ScaledDotProduct")
 # A constant may be computed from a batch, so it is not kept whole.
 _DIGITS = 4
+VARIES = "varies"
 
 
 def constants_of(node: Node, operator: str) -> Iterator[tuple[str, Constant]]:
@@ -42,9 +43,12 @@ def constants_of(node: Node, operator: str) -> Iterator[tuple[str, Constant]]:
             yield name, rounded(value)
     for name in tensors:
         tensor = internals.saved_tensor(node, name)
-        if tensor is None or tensor.requires_grad or type(tensor) is not torch.Tensor:
+        if tensor is None or tensor.requires_grad:
             continue
-        if tensor.dim() > 0:
+        if type(tensor) is not torch.Tensor:
+            if tensor.dim() == 0 and internals.is_wrapped(tensor):  # a number that a compiled graph takes or computes
+                yield name, VARIES
+        elif tensor.dim() > 0:
             yield name, tensor
         elif tensor.is_cpu and not tensor.is_complex():  # as a Python number is saved
             yield name, rounded(tensor.item())

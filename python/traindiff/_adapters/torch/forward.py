@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import cast
 
 import torch
 from torch.nn import Module
 
-from ..._core import Kind, Role
+from ..._core import Fingerprint, Kind, Role
 from ..._introspection import is_a
-from ..._session import Value
+from ..._session import Attributes, Value
 from .. import call as calls
 from .. import forward
-from ..arguments import named_arguments, tensors_in
+from ..arguments import ARGUMENTS, Search, named_arguments, tensors_in
 from ..models import Place
 from ..names import Tensors
 from ..step import Fingerprints
+from ..weak import TensorRef
 from . import graph, internals, loaders, pipelines, sharding
+from .code import Operator
 from .guard import guarded
 from .operations import Operations
 from .outline import Outline
@@ -34,7 +38,7 @@ _MOST_OUTPUTS = 65536
 
 
 class Call(calls.Call):
-    __slots__ = ("children", "edges", "first_node", "lazy", "recomputed")
+    __slots__ = ("children", "compiled_operators", "edges", "first_node", "lazy", "recomputed")
 
     def __init__(self, module: Module, frame: FrameType, place: Place | None, opaque: bool) -> None:
         super().__init__(module, frame, place, opaque)
@@ -42,6 +46,7 @@ class Call(calls.Call):
         self.lazy = False
         self.first_node = internals.next_sequence_number()
         self.children: list[int] = []  # where each child's sequence numbers start and end
+        self.compiled_operators: list[Operator] = []  # what its own code has computed inside graphs
         self.edges: dict[graph.Edge, graph.Source] = {}
 
     def note_edges(self, inputs: Tensors) -> None:
@@ -49,6 +54,10 @@ class Call(calls.Call):
         for slot, tensor in inputs:
             for edge in graph.edges(tensor):
                 self.edges.setdefault(edge, (slot, tuple(tensor.shape)))
+
+    def span_of(self, calls: Iterable[int]) -> dict[str, Value]:
+        """For one of its tensors, which the fused code of the calls with these ids has made."""
+        return {"@span": " ".join(str(each - self.id) for each in sorted(calls) if each)}
 
 
 class Forward(forward.Forward):
@@ -66,8 +75,13 @@ class Forward(forward.Forward):
         self.outline = Outline(step)
         self.tokens = Tokens(step)
         self._generates = False  # the running top-level call goes on with earlier sequences
+        self.is_in_graph = False  # whose parts may be modules of the compiler's making
+        # Of the latest graphs' results: the ids of the calls that have made each, and whether the graph reads it too.
+        self._graph_results: dict[int, tuple[TensorRef, list[int], bool]] = {}
 
     def before(self, module: Module, args: tuple[object, ...], frame: FrameType) -> None:
+        if self.is_in_graph:
+            return
         if self._stack:
             self.outline.enter(module, args)
         super().before(module, args, frame)
@@ -78,6 +92,8 @@ class Forward(forward.Forward):
                     self.tokens.read(Kind.input, name, slot, value)
 
     def after(self, module: Module, result: object) -> None:
+        if self.is_in_graph:
+            return
         if self._generates and (name := self._generating_name(module)) is not None:
             outputs = [("", result)] if type(result) is torch.Tensor else tensors_in(self._framework, result)
             for slot, tensor in outputs:
@@ -88,6 +104,93 @@ class Forward(forward.Forward):
         if was_running and not self._stack:
             self._generates = False
             self.tokens.end()
+
+    # Calls inside compiled graphs
+
+    @property
+    def innermost(self) -> Call | None:
+        return cast(Call, self._stack[-1]) if self._stack else None
+
+    def may_follow_graph(self, frame: FrameType) -> bool:
+        if self.is_in_graph or (self._stack and self._thread != threading.get_ident()):
+            return False
+        while self._stack and not calls.is_running(self._stack[-1].frame, frame):
+            self._pop()
+        if self._stack:
+            return self._stack[-1].place is not None and not self._framework.is_compiled(self._stack[-1].module)
+        # A graph's arguments can't be replaced.
+        return not (self._session.options.feed or self._session.options.same_inputs or _is_not_training([]))
+
+    def note_graph(self, around: Call | None, nodes: range, operators: Sequence[Operator]) -> None:
+        self.outline.note_graph(nodes, None if around is None else around.name, operators)
+        if (call := self.innermost) is not None:
+            call.children += (nodes.start, nodes.stop)
+        if around is not None and around.id:
+            around.compiled_operators += operators
+            self.annotate(around, {"@compiled": True})
+
+    def annotate(self, call: Call, attributes: Attributes) -> None:
+        if call.id:
+            self._session.annotate_later(call.event, lambda: attributes)
+
+    def open_compiled(self, module: Module, place: Place, attributes: Attributes) -> Call:
+        call = Call(module, sys._getframe(), place, opaque=False)
+        self._note_loss_module(module)
+        self._stack.append(call)
+        self._open(call, Search(self._framework, ARGUMENTS), attributes)
+        return call
+
+    def close_compiled(self) -> None:
+        call = cast(Call, self._pop())
+        self._has_computed = self._has_computed or self._framework.has_parameters(call.module)
+        operators = graph.operators((), (each.name for each in call.compiled_operators))
+        self._session.emit(Kind.finish, call.name, "", {"@operators": operators}, None, call.id)
+
+    def end_compiled(self, module: Module, results: dict[str, torch.Tensor], taken: Sequence[Fingerprint]) -> None:
+        """Of a top-level call. `taken` are of the results that have not left the graph."""
+        call = cast(Call, self._pop())
+        call.children = [call.first_node, internals.next_sequence_number()]
+        self._has_computed = True
+        if call.place is not None or self.evaluations.is_open(call):
+            if not results:
+                self._summaries.drop()
+            self._end_outermost(call, results or None, taken)
+        self.outline.leave(module, None)
+        self._generates = False
+        self.tokens.end()
+
+    def note_unnamed(self, module: Module) -> None:
+        self._note_loss_module(module)
+
+    def note_result(self, tensor: torch.Tensor, span: list[int], is_read_inside: bool) -> None:
+        if span or is_read_inside:
+            reference = TensorRef(tensor)
+            reference.cache = self._graph_results
+            self._graph_results[id(tensor)] = (reference, span, is_read_inside)
+
+    def _graph_result(self, tensor: torch.Tensor) -> tuple[list[int], bool]:
+        known = self._graph_results.get(id(tensor))
+        return known[1:] if known is not None and known[0]() is tensor else ([], False)
+
+    def _made_by(self, kind: Kind, tensor: torch.Tensor) -> Attributes | None:
+        if not self._graph_results or (kind is not Kind.input and kind is not Kind.output):
+            return None
+        span = self._graph_result(tensor)[0]
+        attributes = self._recording.span_of(span) if span else None
+        span.clear()  # only where it is first recorded
+        return attributes
+
+    def _record_tensors(self, kind: Kind, call: calls.Call, tensors: Tensors) -> None:
+        self._recording = cast(Call, call)
+        super()._record_tensors(kind, call, tensors)
+
+    def _note_if_opaque(self, call: Call) -> None:
+        """A compiled module whose graphs have no plans, and so have hidden its children."""
+        if self._session.options.level == "step" or not internals.is_compiled(call.module):
+            return
+        if (call.opaque or not call.children) and self._framework.children(self._framework.unwrapped(call.module)):
+            self.annotate(call, {"@opaque": True})
+            self._step.note_hidden("modules")
 
     def _generating_name(self, module: Module) -> str | None:
         if not self._stack or self._thread != threading.get_ident():
@@ -132,6 +235,8 @@ class Forward(forward.Forward):
             if call.id:
                 self._session.emit(Kind.finish, call.name, "", self._listen(call, outputs), None, call.id)
             return
+        if call.id:
+            self._note_if_opaque(own)
         super()._end(call, outputs)
         if self._stack:
             cast(Call, self._stack[-1]).children += (own.first_node, internals.next_sequence_number())
@@ -176,7 +281,7 @@ class Forward(forward.Forward):
         """Activation checkpointing runs a forward again. The reentrant kind builds its graph only now."""
         wanted = self._step.detailed and self._session.options.level != "step" and self.listening
         place = self._step.models.place(module) if wanted else None
-        call = Call(module, frame, place, opaque=not wanted or internals.is_compiled(module))
+        call = Call(module, frame, place, opaque=not wanted or self._framework.is_compiled(module))
         call.recomputed = True
         self._stack.append(call)
         if place is not None and self._framework.unwrapped(module) is module:
@@ -216,6 +321,7 @@ class Forward(forward.Forward):
             if self._counted_step != self._session.recorder.step or len(self.output_nodes) > _MOST_OUTPUTS:
                 self.output_nodes.clear()
             self._without_graph.clear()
+            self._graph_results.clear()
             if received and received[0][1].dim() == 3:
                 self._begin_micro_batch(pipelines.possible_batch_sizes(received[0][1].shape))
             else:
@@ -230,7 +336,7 @@ class Forward(forward.Forward):
             given = (
                 step.by_sample(each, Role.batch, origin.batch_sizes) for _, each in inputs if not each.requires_grad
             )
-            self.loss_targets[origin.micro_batch] = [(type(module).__name__, target) for target in given if target]
+            self.loss_targets[origin.micro_batch] = [(type(module).__name__, each, None) for each in given if each]
 
     def _record_inputs(self, call: calls.Call, inputs: Tensors) -> None:
         own = cast(Call, call)
@@ -250,14 +356,17 @@ class Forward(forward.Forward):
     def _listen(self, call: calls.Call, outputs: Tensors) -> dict[str, Value]:
         own = cast(Call, call)
         tracked = {id(tensor): (slot, tensor) for slot, tensor in reversed(outputs) if tensor.grad_fn is not None}
+        compiled = (each.name for each in own.compiled_operators)
         if not tracked:
-            return {"@operators": ""}
+            return {"@operators": graph.operators((), compiled)}
         origin = self._listening(call)
         for slot, tensor in tracked.values():
-            graph.hook_output(tensor, slot, own.first_node, self._listener, origin)
+            # The hook would get only what reaches a graph's result from outside it.
+            if not self._graph_results or not self._graph_result(tensor)[1]:
+                graph.hook_output(tensor, slot, own.first_node, self._listener, origin)
         roots = [tensor.grad_fn for _, tensor in tracked.values()]
         nodes = graph.hook_inputs(roots, own.edges, own.first_node, own.children, self._listener, origin)
-        attributes: dict[str, Value] = {"@operators": graph.operators(nodes)}
+        attributes: dict[str, Value] = {"@operators": graph.operators(nodes, compiled)}
         is_autocast = internals.autocast_dtype(next(iter(tracked.values()))[1].device.type) is not None
         if is_autocast and graph.uses_cast_from_before(nodes, self._step.update_node):
             attributes["@stale_cast"] = True

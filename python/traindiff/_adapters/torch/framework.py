@@ -12,6 +12,7 @@ from torch.nn import Module
 
 from ..._core import hash_memory
 from ..._introspection import is_a, stored
+from ..._session import sessions
 from ..framework import Framework
 from ..names import Named, Tensors, join
 from . import internals, raw, readable, sharding, wrappers
@@ -31,6 +32,7 @@ class Torch(Framework):
     tensor_type = torch.Tensor
     module_type = Module
     values = raw.Values()
+    follows_compiler = False
 
     def __init__(self) -> None:
         self._devices: dict[torch.device, Any] = {}
@@ -100,7 +102,9 @@ class Torch(Framework):
         return stored(module).get("track_running_stats") is True
 
     def is_compiled(self, module: Module) -> bool:
-        return internals.is_compiled(module)
+        # With a's values fed to each module, one that is inside a graph would be the exception.
+        is_followed = self.follows_compiler and not any(session.options.same_inputs for session in sessions)
+        return is_a(module, torch.jit.ScriptModule) or (not is_followed and internals.is_compiled(module))
 
     def precision(self, module: Module, first_input: torch.Tensor) -> str | None:
         device_type = "cpu" if first_input.is_cpu else first_input.device.type

@@ -118,8 +118,8 @@ def _short_name(name: str) -> str:
     return _SUFFIX.sub("", name.rpartition("::")[2])
 
 
-def operators(nodes: Iterable[Node]) -> str:
-    return " ".join(sorted(set(map(operator_name, nodes))))
+def operators(nodes: Iterable[Node], more: Iterable[str] = ()) -> str:
+    return " ".join(sorted({*map(operator_name, nodes), *more}))
 
 
 def _breadth_first(roots: Iterable[Node], descend: Callable[[Node], bool]) -> Iterator[Node]:
@@ -152,6 +152,13 @@ def made_since(losses: Iterable[torch.Tensor], first_node: int) -> bool:
     """Whether the whole graph is new, and so is not one that an earlier backward pass has retained."""
     nodes = _breadth_first((loss.grad_fn for loss in losses), lambda _: True)
     return all(internals.sequence_number(node) >= first_node for node in nodes)
+
+
+def made_after(roots: Iterable[Node], first_node: int) -> list[Node]:
+    def is_new(node: Node) -> bool:
+        return internals.sequence_number(node) >= first_node
+
+    return list(filter(is_new, _breadth_first(roots, is_new)))
 
 
 def leaves(losses: Iterable[torch.Tensor]) -> list[torch.Tensor]:

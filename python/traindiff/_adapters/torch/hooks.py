@@ -17,7 +17,8 @@ from ..._environment import experiment
 from ..._imports import after_import
 from ..._session import Session, sessions
 from .. import guard
-from . import communication, exchange, features, float32, functional, internals, loaders, pipelines, process
+from . import communication, compiler, exchange, features, float32, functional, internals, loaders, pipelines, process
+from .compiled import hooks as compiled
 from .guard import attempt, notify
 from .interception import Function, wrap
 from .observer import Observer
@@ -42,6 +43,7 @@ def install() -> None:
     internals.follow_saved_tensor_hooks()
     loaders.install()
     communication.install()
+    compiled.install(_after_module, _before_optimizer, _after_optimizer)
     if experiment.is_trial():
         features.install()
     for entry in (_before_module, _after_module, _before_optimizer, _after_optimizer, watch):
@@ -52,6 +54,7 @@ def install() -> None:
 
 def begin(session: Session) -> None:
     process.follow_group(session)
+    compiler.begin(session)
     if session.options.keep or session.options.feed:
         functional.intercept(session.options)
     if session.options.float32:

@@ -141,11 +141,16 @@ def guard_failures() -> Mapping[Any, Any]:
 
 
 def is_compiled(module: torch.nn.Module) -> bool:
-    return (
-        _stored_in(module).get("_compiled_call_impl") is not None
-        or "_orig_mod" in children(module)
-        or is_a(module, torch.jit.ScriptModule)
-    )
+    if _stored_in(module).get("_compiled_call_impl") is not None or "_orig_mod" in children(module):
+        return not is_compiler_off()
+    return is_a(module, torch.jit.ScriptModule)
+
+
+def is_compiler_off() -> bool:
+    """Whether what was given to torch.compile runs as it is written."""
+    stance = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+    is_disabled = getattr(sys.modules.get("torch._dynamo.config"), "disable", False)
+    return bool(is_disabled or getattr(stance, "stance", "") == "force_eager")
 
 
 def is_tracing() -> bool:
@@ -280,7 +285,8 @@ def saved_tensor(node: Node, name: str) -> torch.Tensor | None:
 def output_width(node: Node) -> int | None:
     """The length of its first output's last axis."""
     outputs = getattr(node, "_input_metadata", None)
-    return None if not outputs or outputs[0].is_nested_tensor else int(outputs[0].shape[-1])
+    width = None if not outputs or outputs[0].is_nested_tensor else outputs[0].shape[-1]
+    return width if type(width) is int else None  # asking a symbolic size for its number would fix it
 
 
 def saved_target(node: Node) -> tuple[torch.Tensor, str] | None:

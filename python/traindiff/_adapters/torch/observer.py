@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from types import FrameType
@@ -18,11 +19,16 @@ from ..call import is_running
 from ..process import describe_process
 from ..sketches import Prints
 from . import backward, flight, internals, pipelines, readings
+from .compiled import optimizers
+from .compiled.graphs import Graphs, evaluated
+from .compiled.plan import Plan
+from .compiled.run import Run
 from .forward import Forward
 from .framework import TORCH
+from .guard import guarded
 from .recompiles import Recompiles
 from .step import Step
-from .update import class_name, groups, rates, record_changed_rates, record_collected
+from .update import class_name, groups, members_of, rates, record_changed_rates, record_collected
 
 
 class Observer(observer.Observer):
@@ -39,6 +45,8 @@ class Observer(observer.Observer):
         self._rates: list[float | None] = []  # of the optimizer whose step is running, as they were before it
         self._calls_backward = False
         self._recompiles = Recompiles()
+        self._graphs = Graphs(step, self.forward)
+        self._traced: Optimizer | None = None  # its step is about to run for the first time, and its start is recorded
         if session.group is not None and session.group.world_size > 1:
             flight.follow(session)
 
@@ -111,6 +119,7 @@ class Observer(observer.Observer):
     def after_failed_backward(self) -> None:
         """The script may go on, as with a smaller batch after a lack of memory."""
         self.forward.listening = False
+        self.step.shares.stop()
 
     def after_stage_reduced(self, _token: None, args: Sequence[Any], _result: object) -> None:
         backward.record_reduced(self.step, args[0].submod)
@@ -131,6 +140,43 @@ class Observer(observer.Observer):
         self._optimizer_frame, self._update_recorded = id(frame), False
         return True
 
+    def before_graph(self, plan: Plan, args: Sequence[object], frame: FrameType | None) -> Run | list[Any] | None:
+        """Gives what `after_graph` needs: the graph's run, or the optimizers whose whole step it is."""
+        if frame is None:
+            return None
+        if plan.is_in_optimizer:
+            self._enter_compiled_optimizer(frame)
+        elif plan.optimizers is not None and not plan.calls and not is_running(self._optimizer_frame, frame):
+            stepped = evaluated(plan.optimizers, frame)
+            for optimizer in stepped:
+                self._update_recorded = False
+                self.before_update(optimizer)
+            return stepped
+        return self._graphs.begin(plan, args, frame) if plan.calls or plan.operators else None
+
+    def after_graph(self, run: Run | list[Any], results: Sequence[Any] | None) -> None:
+        if isinstance(run, Run):
+            run.end(results)
+        for optimizer in run if isinstance(run, list) and results is not None else ():
+            self._record_updated(optimizer)
+
+    def before_traced_update(self, optimizer: Optimizer) -> None:
+        if self._traced is None and not is_running(self._optimizer_frame, sys._getframe()):
+            self._traced, self._update_recorded = optimizer, False
+            self.before_update(optimizer)
+
+    def _enter_compiled_optimizer(self, frame: FrameType) -> None:
+        own = optimizers.running_step(frame)
+        if own is None or is_running(self._optimizer_frame, sys._getframe()):
+            return
+        given = own.f_locals
+        optimizer = given["self"] if "self" in given else given["args"][0]
+        self._optimizer_frame, self._update_recorded = id(own), optimizer is self._traced
+        self._traced = None
+        self.before_update(optimizer)
+        session = self.step.session
+        optimizers.at_end(own, functools.partial(guarded, session, self._record_updated, optimizer))
+
     def before_update(self, optimizer: Optimizer) -> None:
         if self._update_recorded:  # L-BFGS calls its closure many times
             return
@@ -140,17 +186,20 @@ class Observer(observer.Observer):
         # L-BFGS has more forward passes to come in this step.
         if self.step.steering is not None and not is_a(optimizer, torch.optim.LBFGS):
             self.step.steering.begin_update()
-        own = groups(self.step, optimizer)
+        members = members_of(optimizer)
+        own = groups(self.step, members)
         self._rates = rates(own)
         record_collected(self.step, own)
-        update.before(self.step, class_name(optimizer), own, scale, overflow)
+        update.before(self.step, class_name(optimizer, members), own, scale, overflow)
 
     def after_update(self, optimizer: Optimizer, frame: FrameType) -> None:
-        if id(frame) != self._optimizer_frame:
-            return
+        if id(frame) == self._optimizer_frame:
+            self._record_updated(optimizer)
+
+    def _record_updated(self, optimizer: Optimizer) -> None:
         self._optimizer_frame = 0
         self.step.update_node = internals.next_sequence_number()
-        own = groups(self.step, optimizer)
+        own = groups(self.step, members_of(optimizer))
         record_changed_rates(self.step, self._rates, own)
         update.after(self.step, [member for group in own for member in group.members])
         if not self.step.has_scaler and not internals.in_backward():

@@ -8,7 +8,7 @@ import bisect
 import collections
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,10 +17,11 @@ from torch.nn import Module
 from ..._core import Fingerprint, Role, split_public, walk_graph
 from ..._introspection import stored
 from ..._session import Value
+from ..models import Place
 from ..names import Tensors
 from ..sketches import Prints
 from . import internals
-from .code import Code, Owner
+from .code import Code, Operator, Owner
 from .constants import rounded
 from .internals import Node
 from .step import Step
@@ -46,6 +47,7 @@ class Outline:
         self._opaque: Module | None = None  # a running call whose inside is not followed
         self._activations: dict[str, Fingerprint] = {}
         self._called: dict[str, weakref.ref[Module]] = {}
+        self._compiled: list[tuple[int, Owner, Sequence[Operator]]] = []  # each with a sequence number near its own
         self._is_read = False
 
     def begin(self, module: Module) -> None:
@@ -84,6 +86,23 @@ class Outline:
         owner = next((above for _, above, _ in reversed(self._stack) if above is not None), None)
         self._stretches.append((number, owner))
 
+    def note_graph(self, nodes: range, around: Owner, operators: Sequence[Operator]) -> None:
+        """A compiled graph has made these nodes, in place of those of its modules and of the code `around` them."""
+        if self._follows_graphs():
+            self._built_in += (nodes.start, nodes.stop)
+            self._compiled.append((nodes.start, around, operators))
+
+    def note_compiled(self, calls: Iterable[tuple[Place, Sequence[Operator]]]) -> None:
+        for place, operators in calls if self._follows_graphs() else ():
+            if (module := place.module()) is not None:
+                self._called.setdefault(place.name, place.module)
+                if operators and not _is_built_in(module):
+                    self._compiled.append((internals.next_sequence_number(), place.name, operators))
+
+    def _follows_graphs(self) -> bool:
+        is_open = bool(self._stretches) and not self._is_read and len(self._compiled) < _MOST_CALLS
+        return is_open and self._opaque is None and self._thread == threading.get_ident() and torch.is_grad_enabled()
+
     def note_results(self, name: str, outputs: Tensors) -> None:
         """Of a top-level call. They are read whole, since a fault may show in some samples only."""
         if self._stack:
@@ -102,11 +121,13 @@ class Outline:
         roots = [loss.grad_fn for loss in losses]
         starts = [start for start, _ in self._stretches]
         _, nodes = walk_graph(roots, {}, starts[0], self._built_in, internals.SEQUENCE_NUMBER, "next_functions")
-        owned: dict[Owner, list[Node]] = collections.defaultdict(list)
-        for number, node in sorted(
-            ((internals.sequence_number(node), node) for node in nodes), key=lambda each: each[0]
-        ):
-            owned[self._stretches[bisect.bisect_right(starts, number) - 1][1]].append(node)
+        pieces: list[tuple[int, Owner, Sequence[Node | Operator]]] = [each for each in self._compiled if each[2]]
+        for node in nodes:
+            number = internals.sequence_number(node)
+            pieces.append((number, self._stretches[bisect.bisect_right(starts, number) - 1][1], (node,)))
+        owned: dict[Owner, list[Node | Operator]] = collections.defaultdict(list)
+        for _, owner, own in sorted(pieces, key=lambda each: each[0]):
+            owned[owner] += own
         self._code.read(owned)
 
     def record(self) -> Prints:
@@ -120,12 +141,10 @@ class Outline:
     def _push(self, module: Module, number: int) -> str | None:
         place = self._step.models.place(module)
         name = None if place is None else place.name
-        kind = type(module)
-        is_built_in = kind.__module__.startswith("torch.nn.modules.") and not internals.children(module)
-        is_built_in &= name is not None
+        is_built_in = name is not None and _is_built_in(module)
         if is_built_in:
             self._built_in.append(number)
-        if is_built_in or internals.is_compiled(module):
+        if is_built_in or self._step.framework.is_compiled(module):
             self._opaque = module
         if place is not None and name is not None:
             self._stretches.append((number, name))
@@ -151,6 +170,10 @@ class Outline:
             fingerprint = self._step.fingerprinter.take(tensor, Role.activation)
         if fingerprint is not None:
             self._activations[key] = fingerprint
+
+
+def _is_built_in(module: Module) -> bool:
+    return type(module).__module__.startswith("torch.nn.modules.") and not internals.children(module)
 
 
 def _settings(module: Module) -> dict[str, Value]:

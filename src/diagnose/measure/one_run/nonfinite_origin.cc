@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "diagnose/measure/operators.h"
+#include "diagnose/measure/spans.h"
 #include "strings/split.h"
 
 namespace traindiff {
@@ -91,6 +92,17 @@ std::unordered_map<const Call*, Sources> sources_in(const MicroBatch& pass) {
   return sources;
 }
 
+// Fused code has had tensors that were not recorded, so the way back goes on at any earlier one of a compiled call.
+Sources compiled_sources_in(const MicroBatch& pass) {
+  Sources sources;
+  for (const Call* call : pass.calls) {
+    if (!call->compiled()) continue;
+    sources.add(call, false);
+    sources.add(call, true);
+  }
+  return sources;
+}
+
 const Event* first_bad_operation(const Call& call, size_t time, const IndexedStep& step) {
   const auto before = [&](const Event* event) { return step.time_of(*event) < time; };
   const Event* found = nullptr;
@@ -165,9 +177,11 @@ bool makes_inf_by_mistake(const NonfiniteOrigin& origin) {
 NonfiniteOrigin follow(const IndexedStep& step, const MicroBatch& pass, NonfiniteOrigin end) {
   std::optional<NonfiniteOrigin> nan_maker;
   std::unordered_map<const Call*, Sources> sources = sources_in(pass);
+  Sources compiled = compiled_sources_in(pass);
   while (true) {
     if (end.tensor->statistics.nans > 0) nan_maker = end;
-    const std::optional<Trail> source = sources[end.call].worst(*end.tensor, end.time);
+    std::optional<Trail> source = sources[end.call].worst(*end.tensor, end.time);
+    if (!source && (end.call == nullptr || end.call->compiled())) source = compiled.worst(*end.tensor, end.time);
     if (!source) break;
     const Call* scope = source->scope();
     end = {.time = source->slot->time,
@@ -183,6 +197,9 @@ NonfiniteOrigin follow(const IndexedStep& step, const MicroBatch& pass, Nonfinit
     if (auto weight = bad_weight(step, nullptr)) return *weight;
   } else if (auto weight = bad_weight(step, end.call)) {
     return *weight;
+  }
+  for (const Call* fused : fused_calls(step, end.time)) {
+    if (auto weight = bad_weight(step, fused)) return *weight;
   }
   if (nan_maker && end.tensor->statistics.nans == 0 && !makes_inf_by_mistake(end)) end = *nan_maker;
   end.has_unseen_targets = end.part == Part::loss && std::ranges::count(pass.data, Kind::target, &Event::kind) == 0;

@@ -66,7 +66,7 @@ void add_pass(const IndexedStep& step, const MicroBatch& pass, Work& work) {
     if (number(*call->attributes, "@gradients") == 0) continue;
     calls.emplace(call->name, call);
     work.flops += 3 * attention_flops(*call, batch);
-    work.is_compiled |= has_part(call->operators, {"CompiledFunction"});
+    work.is_compiled |= call->compiled() || has_part(call->operators, {"CompiledFunction"});
     work.has_float8 |= has_part(call->class_name(), {"Float8", "FP8"});
     work.has_low_precision |= has_part(text(*call->attributes, "@precision").value_or(""), {"16"});
     for (const Slot& output : call->outputs)

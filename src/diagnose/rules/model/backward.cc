@@ -45,7 +45,7 @@ const Call* sole_reader(const PassPair& pass, const GradientPlace& place) {
 const CallPair* cut_before(const PassPair& pass, size_t time) {
   const CallPair* found = nullptr;
   for (const CallPair& call : pass.calls) {
-    const bool cut = shows_inputs_gradients(call) &&
+    const bool cut = shows_inputs_gradients(call) && !call.compiled() &&
                      call.a->input_gradients.empty() != call.b->input_gradients.empty() &&
                      !call.output_gradients.empty();
     if (cut && call.output_gradients.front().time < time && (found == nullptr || call.a->end < found->a->end))
@@ -63,6 +63,9 @@ void explain(const StepMeasurements& m, const BackwardDifference& found, Candida
   const std::string before = found.before.plural_with(incoming.error);
   const Call* reader = place.of_input ? place.call->a : sole_reader(pass, place);
   const Call* maker = reader != nullptr ? reader : consumer(place);
+  Span span = place.span;
+  const SpanBlame blame = span.empty() ? SpanBlame() : blame_in(m.step, pass, span, true);
+  if (blame.call != nullptr) maker = blame.call->a;
   const auto has_other_forward = [&](const ForwardDifference& each) {
     return !each.heals && each.maker() != nullptr && each.maker()->a == maker;
   };
@@ -73,11 +76,13 @@ void explain(const StepMeasurements& m, const BackwardDifference& found, Candida
   Finding finding =
       m.finding(Cause::model_backward, Phase::backward, maker != nullptr ? maker->name : owner_of(place.call->a->name));
   finding.summary =
-      fmt::format("{} the gradient {} {} {}.",
+      fmt::format("{}{} the gradient {} {} {}.",
                   m.has_same_inputs ? "With a's values fed to every module,"
                                     : "The forward pass and all earlier gradients " + before + ", and",
+                  span.empty() ? "" : " after " + span_text(span) + ",",
                   place.of_input ? "that goes back from" : "that reaches", module_text(*place.call->a), difference);
   finding.evidence = {{"error", gap.error}, {"incoming", incoming.error}, {"tolerance", tolerance(incoming, gap)}};
+  add_span(span, blame, finding);
   const auto pair = std::ranges::find(pass.calls, maker, &CallPair::a);
   if (pair != pass.calls.end()) finding.summary += operators_text(*pair);
   finding.ranks = ranks_apart(m.step, pass, place.tensors, pair != pass.calls.end() ? pair->b : nullptr);

@@ -28,7 +28,8 @@ class Constants {
     const auto differs = [](const TensorPair& output) { return !output.gap.same_bits; };
     // A factor that one run applies in another module shows in the values between the two, and is gone after them.
     if (a == nullptr || b == nullptr || call.a->is_leaf() != call.b->is_leaf() ||
-        std::ranges::none_of(call.outputs, differs) || !m.activations.empty())
+        !(call.has_fused_outputs() ? m.forward.error > 0 : std::ranges::any_of(call.outputs, differs)) ||
+        !m.activations.empty())
       return;
     const CodeDifference difference = compare_code(*a, *b);
     if (difference.kind != CodeDifference::Kind::constant) return;

@@ -33,6 +33,13 @@ bool explains(const StepMeasurements& m, const ForwardDifference& difference, Fi
     finding.fix = "record both runs at --level module and without compilation, to see which module inside it differs.";
     return true;
   }
+  if (!difference.place.span.empty() || (maker != nullptr && maker->compiled())) {
+    finding.fix = {
+        "compare that code in the two runs. `traindiff investigate` reruns it without compilation, which tells the "
+        "script's fault from the compiler's.",
+        action::FindOperator{}};
+    return true;
+  }
   std::vector<std::string> command{"record", "--level", "op"};
   add_option(command, "--only", finding.where.value_or(""));
   finding.fix = {

@@ -21,11 +21,19 @@ struct Argument {
 };
 
 std::optional<Argument> extra_tensor(const CallPair& call) {
-  if (call.a->inputs.size() == call.b->inputs.size()) return std::nullopt;
-  const bool in_b = call.b->inputs.size() > call.a->inputs.size();
-  const std::vector<Slot>& fewer = (in_b ? call.a : call.b)->inputs;
-  for (const Slot& slot : (in_b ? call.b : call.a)->inputs) {
-    if (std::ranges::count(fewer, slot.name, &Slot::name) > 0) continue;
+  const auto count = [](const Call* side) { return side->inputs.size() + side->fused_inputs(); };
+  if (count(call.a) == count(call.b)) return std::nullopt;
+  const bool in_b = count(call.b) > count(call.a);
+  const Call& fewer = *(in_b ? call.a : call.b);
+  const Call& more = *(in_b ? call.b : call.a);
+  // Fused arguments have no names. Optional ones come last.
+  size_t unnamed = fewer.fused_inputs() - std::min(fewer.fused_inputs(), more.fused_inputs());
+  for (const Slot& slot : more.inputs) {
+    if (std::ranges::count(fewer.inputs, slot.name, &Slot::name) > 0) continue;
+    if (unnamed > 0) {
+      --unnamed;
+      continue;
+    }
     Argument found{.name = std::string(slot.name), .is_tensor = true};
     found.values.at(in_b ? 1 : 0) = true;
     return found;

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "diagnose/measure/spans.h"
 #include "diagnose/wording.h"
 #include "finding/words.h"
 
@@ -222,13 +223,15 @@ Finding describe_origin(const NonfiniteOrigin& origin, const IndexedStep& step, 
     finding.summary = fmt::format("The update leaves {} in it.", values);
     explanation = of_update(origin, step);
   } else {
-    if (origin.call != nullptr) finding.where = std::string(origin.call->name);
+    const std::vector<const Call*> fused = fused_calls(step, origin.time);
+    if (const Call* call = fused.empty() ? origin.call : common_caller(fused)) finding.where = std::string(call->name);
+    const std::string maker = fused.empty() ? maker_text(origin) : span_text(fused) + ",";
     finding.summary =
         finding.phase == Phase::backward
             ? fmt::format(
                   "The loss is finite, and the backward pass of {} is the first to give a gradient that is not: {}{}.",
-                  maker_text(origin), values, origin.name.empty() ? "" : " of " + origin.name)
-            : fmt::format("From finite values, {} makes {}.", maker_text(origin), values);
+                  maker, values, origin.name.empty() ? "" : " of " + origin.name)
+            : fmt::format("From finite values, {} makes {}.", maker, values);
     explanation = of_code(origin, step);
     if (origin.has_unseen_targets) {
       finding.summary = fmt::format("The model's output is finite, and the loss is {}.", values);
@@ -238,8 +241,8 @@ Finding describe_origin(const NonfiniteOrigin& origin, const IndexedStep& step, 
               : "Its targets, if it has any, were not seen, and may hold one. If they don't: " + explanation.why;
       explanation.fix = "check the loss's targets for NaN and Inf. If they are finite, " + explanation.fix;
     }
-    if (origin.call != nullptr && origin.call->opaque && modules_seen) {
-      explanation = {"compiled", "It is compiled, so no module inside it was seen.",
+    if (fused.size() > 1 || (origin.call != nullptr && origin.call->opaque && modules_seen)) {
+      explanation = {"compiled", fused.empty() ? "It is compiled, so no module inside it was seen." : "",
                      "record it without compilation. If that run stays finite, the fault is the compiled code's own."};
     }
   }

@@ -13,6 +13,36 @@ state that a resume did not restore. Give anything that only one run does a gene
 `record --keep masks` and `record --from`.
 )";
 
+// A compiled graph makes all of its draws at once, so only the states around the whole pass can be compared.
+std::string state_after_pass(const IndexedStep& step, const Event& draw) {
+  std::string state;
+  for (const Event* each : step.all(Kind::random)) {
+    if (each->name == draw.name && each->micro_batch == draw.micro_batch)
+      state = text(each->attributes, "@state").value_or("");
+  }
+  return state;
+}
+
+bool explains_compiled(const StepPair& step, const ForwardDifference& difference, Finding& finding) {
+  const Event& a = *difference.draw_a;
+  const Event& b = *difference.draw_b;
+  if (state_after_pass(step.a, a) == state_after_pass(step.b, b)) return false;
+  const auto drops = [](const CallPair* call) { return number(*call->a->attributes, "p").value_or(0) > 0; };
+  const Span& span = difference.place.span;
+  if (const auto dropout = std::ranges::find_if(span, drops); dropout != span.end() && !difference.place.is_suspect)
+    finding.where = (*dropout)->a->name;
+  finding.cause = Cause::rng_stream;
+  finding.summary += " That code draws random numbers.";
+  const bool in_b = number(b.attributes, "@own_stream").value_or(0) != 0;
+  if (in_b == (number(a.attributes, "@own_stream").value_or(0) != 0)) {
+    explain_streams(step, a, b, finding);
+  } else {
+    finding.summary += fmt::format(" In {}, Inductor draws them in a way of its own.", letter(in_b));
+    finding.fix = fmt::format("set torch._inductor.config.fallback_random = True in {}.", letter(in_b));
+  }
+  return true;
+}
+
 bool explains(const StepMeasurements& m, const ForwardDifference& difference, Finding& finding) {
   const StepPair& step = m.step;
   const bool on_host = difference.draw_a == nullptr && difference.draw_b == nullptr;
@@ -27,6 +57,8 @@ bool explains(const StepMeasurements& m, const ForwardDifference& difference, Fi
     finding.fix = "turn dropout off in both.";
     return !on_host;
   }
+  if (a->attributes.contains("@compiled") || b->attributes.contains("@compiled"))
+    return explains_compiled(step, difference, finding);
   const bool same_state = state_before(step.a, *a) == state_before(step.b, *b);
   const bool is_factor = is_pure_factor(difference.gap(), difference.incoming);
   // Other masks are never a common factor apart.

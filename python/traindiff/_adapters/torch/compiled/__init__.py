@@ -1,0 +1,1 @@
+"""Sees the modules inside torch.compile, and changes no kernel. docs/compiled.md says how."""

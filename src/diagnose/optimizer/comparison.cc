@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "diagnose/measure/step.h"
 #include "diagnose/optimizer/differences.h"
 
 namespace traindiff::optimizer {
@@ -60,11 +61,18 @@ void Comparison::measure(const StepMeasurements& m) {
   if (!step.detailed() || step.a.skipped != step.b.skipped) effective_.close_all();
   if (!step.detailed()) continuity_.forget();
   if (!step.complete()) return;
-  for (const ParameterPair& pair : step.parameters) measure_parameter(m, pair);
+  std::vector<Finding> idle;
+  for (const ParameterPair& pair : step.parameters) measure_parameter(m, pair, idle);
+  // A bias that is still zero does not decay yet, and needs the fix as much as the others do.
+  for (const Finding& each : idle) {
+    const auto known = pending_.find(each.cause);
+    if (known != pending_.end() && known->second.finding.evidence == each.evidence)
+      known->second.add(each.where.value_or(""), {}, {});
+  }
   for (auto& [cause, suspicion] : pending_) confine_fix(step, suspicion.finding);
 }
 
-void Comparison::measure_parameter(const StepMeasurements& m, const ParameterPair& pair) {
+void Comparison::measure_parameter(const StepMeasurements& m, const ParameterPair& pair, std::vector<Finding>& idle) {
   const StepPair& step = m.step;
   if (continuity_.judge(m, pair, pending_)) effective_.close(pair.a->name);
   if (step.a.skipped || step.b.skipped || !pair.updated) return;
@@ -73,7 +81,9 @@ void Comparison::measure_parameter(const StepMeasurements& m, const ParameterPai
   const std::array formulas{verified_formula(*pair.a, updates[0]), verified_formula(*pair.b, updates[1])};
   effective_.add(step.index, pair, updates, formulas);
   if (!formulas[0] || !formulas[1]) {
-    compare_by_name(pair, step.index, by_name_);
+    const auto is_own = [&](const UpdateDifference& each) { return each.pair == &pair && !each.is_16_bit_rounding; };
+    compare_by_name(pair, step.index, std::ranges::any_of(m.updates, is_own), by_name_);
+    if (updates[0] && updates[1]) averages_.add(step.index, pair, *updates[0], *updates[1]);
     return;
   }
 
@@ -87,6 +97,7 @@ void Comparison::measure_parameter(const StepMeasurements& m, const ParameterPai
     if (changes_value(difference, pair)) {
       suspect(pending_, std::move(finding)).add(pair.a->name, difference.effect, observed_shift(pair));
     } else {
+      idle.push_back(finding);
       finding.summary += " That changed no value.";
       notes_.try_emplace(difference.cause(), std::move(finding));
     }
@@ -121,6 +132,9 @@ OptimizerDifferences Comparison::finish() {
     if (is_new) fitted.insert(finding.cause);
     if (!is_new && finding.step < known->second.step) known->second = std::move(finding);
   }
+  const auto has = [&](Cause cause) { return findings_.contains(cause); };
+  if (auto finding = averages_.finding(); finding && !has(Cause::optim_rule) && !has(Cause::optim_state))
+    findings_.try_emplace(finding->cause, std::move(*finding));
   return {std::move(findings_), std::move(fitted), std::move(notes_)};
 }
 

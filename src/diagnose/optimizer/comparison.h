@@ -5,8 +5,10 @@
 
 #include <map>
 #include <set>
+#include <vector>
 
 #include "align/step_pair.h"
+#include "diagnose/optimizer/averages.h"
 #include "diagnose/optimizer/continuity.h"
 #include "diagnose/optimizer/effective.h"
 #include "diagnose/optimizer/groups.h"
@@ -33,12 +35,14 @@ class Comparison {
   OptimizerDifferences finish();
 
  private:
-  void measure_parameter(const StepMeasurements& m, const ParameterPair& pair);
+  // Adds to `idle` what differs for the parameter, and changes none of its values in this step.
+  void measure_parameter(const StepMeasurements& m, const ParameterPair& pair, std::vector<Finding>& idle);
   void settle(bool saw_next_weights);
 
   Groups groups_;
   Continuity continuity_;
   EffectiveRules effective_;
+  Averages averages_;
   Suspicions pending_;       // the last step's, which wait for the weights that the next starts with
   Suspicions by_name_;       // the same, from settings whose formula is not known
   std::set<Cause> excused_;  // causes that the script was seen to make up for

@@ -11,7 +11,7 @@ namespace {
 
 struct Key {
   std::string_view name;
-  double Formula::* number;
+  double Formula::* number;  // null if no formula here has it
   Cause cause;
 };
 constexpr std::array kKeys{
@@ -19,6 +19,7 @@ constexpr std::array kKeys{
     Key{"lr_decay", &Formula::lr_decay, Cause::optim_lr},
     Key{"eps", &Formula::eps, Cause::optim_eps},
     Key{"eps.0", &Formula::eps, Cause::optim_eps},
+    Key{"eps.1", nullptr, Cause::optim_eps},
     Key{"epsilon", &Formula::eps, Cause::optim_eps},
     Key{"betas.0", &Formula::beta1, Cause::optim_betas},
     Key{"beta1", &Formula::beta1, Cause::optim_betas},
@@ -27,10 +28,20 @@ constexpr std::array kKeys{
     Key{"beta2", &Formula::beta2, Cause::optim_betas},
     Key{"alpha", &Formula::beta2, Cause::optim_betas},
     Key{"rho", &Formula::beta2, Cause::optim_betas},
+    Key{"beta2_decay", nullptr, Cause::optim_betas},
+    Key{"decay_rate", nullptr, Cause::optim_betas},
     Key{"dampening", &Formula::dampening, Cause::optim_betas},
     Key{"weight_decay", &Formula::weight_decay, Cause::optim_weight_decay},
     Key{"initial_accumulator_value", &Formula::initial_squares, Cause::optim_rule},
+    Key{"ns_steps", nullptr, Cause::optim_rule},
+    Key{"ns_coefficients.0", nullptr, Cause::optim_rule},
+    Key{"ns_coefficients.1", nullptr, Cause::optim_rule},
+    Key{"ns_coefficients.2", nullptr, Cause::optim_rule},
 };
+
+// Adafactor's settings, in PyTorch and in transformers.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kSynonyms{
+    {{"beta2_decay", "decay_rate"}, {"d", "clip_threshold"}}};
 
 constexpr std::array<std::pair<std::string_view, bool Formula::*>, 6> kFlags{{
     {"maximize", &Formula::maximize},
@@ -106,7 +117,9 @@ std::optional<Formula> declared_formula(const Event& group) {
 
 Formula suggested_formula(Family family, const Attributes& group) {
   Formula formula = usual(family);
-  for (const Key& key : kKeys) formula.*key.number = number(group, key.name).value_or(formula.*key.number);
+  for (const Key& key : kKeys) {
+    if (key.number != nullptr) formula.*key.number = number(group, key.name).value_or(formula.*key.number);
+  }
   for (const auto& [name, flag] : kFlags) {
     if (const auto value = number(group, name)) formula.*flag = *value != 0;
   }
@@ -114,11 +127,15 @@ Formula suggested_formula(Family family, const Attributes& group) {
 }
 
 std::optional<Cause> cause_of(std::string_view key) {
-  // Adafactor's, in PyTorch and in transformers.
-  if (key == "beta2_decay" || key == "decay_rate") return Cause::optim_betas;
-  if (key == "eps.1") return Cause::optim_eps;
   const auto known = std::ranges::find(kKeys, key, &Key::name);
   return known == kKeys.end() ? std::nullopt : std::optional(known->cause);
+}
+
+std::string key_in(const Attributes& group, const std::string& key) {
+  for (const auto& [one, other] : kSynonyms) {
+    if ((key == one || key == other) && !group.contains(key)) return std::string(key == one ? other : one);
+  }
+  return key;
 }
 
 bool is_bookkeeping(std::string_view key) {

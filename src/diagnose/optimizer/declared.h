@@ -34,6 +34,9 @@ Formula suggested_formula(Family family, const Attributes& group);
 // The cause for a setting that is known by this name to shape the update, whatever the optimizer.
 std::optional<Cause> cause_of(std::string_view key);
 
+// How a group spells a setting of another implementation's.
+std::string key_in(const Attributes& group, const std::string& key);
+
 // Whether a setting only picks an implementation, or belongs to a scheduler.
 bool is_bookkeeping(std::string_view key);
 

@@ -1,10 +1,12 @@
 #include "diagnose/optimizer/groups.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "diagnose/optimizer/declared.h"
@@ -19,29 +21,52 @@ const Event* find_group(const std::vector<const Event*>& groups, const std::stri
   return found == groups.end() ? nullptr : *found;
 }
 
-Finding setting_finding(const Event& a, const Event& b, const std::string& key, int64_t step,
-                        std::string_view parameter) {
-  Finding finding = update_finding(cause_of(key).value_or(Cause::optim_rule), step, parameter);
-  const auto spelled = [&](const Event& group) { return setting_text(group.attributes.at(key)); };
+// "betas[1]"
+std::string indexed(const std::string& key) {
   const size_t dot = key.find('.');
-  const std::string name =
-      dot == std::string::npos ? key : fmt::format("{}[{}]", key.substr(0, dot), key.substr(dot + 1));
-  finding.summary = fmt::format("b's {} uses {} {} and a's {}.", class_of(b), key == "lr" ? "learning rate" : name,
-                                spelled(b), spelled(a));
-  finding.fix = is_withheld_value(a.attributes.at(key))
-                    ? Fix(fmt::format("give b the same {} as a.", name))
-                    : Fix(fmt::format("set {}={} in b.", name, spelled(a)), action::SetOptimizerSetting{});
-  finding.evidence = {{"setting", name}, {"a", a.attributes.at(key)}, {"b", b.attributes.at(key)}};
+  return dot == std::string::npos ? key : fmt::format("{}[{}]", key.substr(0, dot), key.substr(dot + 1));
+}
+
+Cause cause_or_rule(const std::string& key) { return cause_of(key).value_or(Cause::optim_rule); }
+
+// `keys` are a's, and have one cause.
+Finding setting_finding(const Event& a, const Event& b, const std::vector<std::string>& keys, int64_t step,
+                        std::string_view parameter) {
+  Finding finding = update_finding(cause_or_rule(keys.front()), step, parameter);
+  const auto spelled = [](const Value& value) {
+    return std::holds_alternative<double>(value) ? setting_text(value) : literal_text(value);
+  };
+  std::vector<std::string> sentences;
+  std::vector<std::string> steps;
+  for (const std::string& key : keys) {
+    const std::string name = indexed(key_in(b.attributes, key));
+    const Value& in_a = a.attributes.at(key);
+    const Value& in_b = b.attributes.at(key_in(b.attributes, key));
+    sentences.push_back(fmt::format("b's {} uses {} {} and a's {}.", class_of(b), key == "lr" ? "learning rate" : name,
+                                    spelled(in_b), spelled(in_a)));
+    steps.push_back(is_withheld_value(in_a) ? fmt::format("give b the same {} as a", name)
+                                            : fmt::format("set {}={} in b", name, spelled(in_a)));
+    finding.evidence.insert({{"setting", name}, {"a", in_a}, {"b", in_b}});
+  }
+  finding.summary = fmt::format("{}", fmt::join(sentences, " "));
+  finding.fix = {fmt::format("{}.", fmt::join(steps, "; ")),
+                 is_withheld_value(a.attributes.at(keys.front())) ? Action() : Action(action::SetOptimizerSetting{})};
   return finding;
 }
 
+// As a spells them.
 std::vector<std::string> differing_keys(const Event& a, const Event& b) {
+  const auto is_own = [&](const auto& entry) {
+    return !is_bookkeeping(entry.first) && !b.attributes.contains(entry.first);
+  };
   std::vector<std::string> keys;
   for (const auto& [key, value] : a.attributes) {
-    const auto other = b.attributes.find(key);
+    const auto other = b.attributes.find(key_in(b.attributes, key));
     if (other == b.attributes.end() || other->second == value || is_bookkeeping(key)) continue;
     const auto x = number(a.attributes, key);
-    const auto y = number(b.attributes, key);
+    const auto y = number(b.attributes, other->first);
+    // One implementation's None stands for a default epsilon, which another may spell out or add elsewhere.
+    if ((!x || !y) && cause_of(key) == Cause::optim_eps && std::ranges::any_of(a.attributes, is_own)) continue;
     if (!x || !y || differ(*x, *y)) keys.push_back(key);
   }
   return keys;
@@ -64,7 +89,7 @@ Side rebuilt_run(const StepPair& step) {
 
 }  // namespace
 
-void compare_by_name(const ParameterPair& pair, int64_t step, Suspicions& suspicions) {
+void compare_by_name(const ParameterPair& pair, int64_t step, bool update_differs, Suspicions& suspicions) {
   const Event* a = pair.a->group;
   const Event* b = pair.b->group;
   if (a == nullptr || b == nullptr || class_of(*a) != class_of(*b) || !pair.updated) return;
@@ -72,10 +97,14 @@ void compare_by_name(const ParameterPair& pair, int64_t step, Suspicions& suspic
   if (pair.updated->same_bits || (!moved(*pair.a) && !moved(*pair.b))) return;
   // Some optimizers keep running values among their settings, which differ as soon as anything else does.
   const bool same_inputs = pair.weight.same_bits && pair.applied && pair.applied->same_bits;
+  std::map<Cause, std::vector<std::string>> by_cause;
   for (const std::string& key : differing_keys(*a, *b)) {
-    if (!cause_of(key) && !same_inputs) continue;
-    suspect(suspicions, setting_finding(*a, *b, key, step, pair.a->name)).add(pair.a->name, {}, {});
+    const bool may_run = step > 0 && std::holds_alternative<double>(a->attributes.at(key));
+    if (cause_of(key) || (same_inputs && b->attributes.contains(key)) || (update_differs && !may_run))
+      by_cause[cause_or_rule(key)].push_back(key);
   }
+  for (const auto& [cause, keys] : by_cause)
+    suspect(suspicions, setting_finding(*a, *b, keys, step, pair.a->name)).add(pair.a->name, {}, {});
 }
 
 void Groups::link(const StepPair& step) {
@@ -111,12 +140,13 @@ void Groups::judge(const StepPair& step, Suspicions& suspicions) {
     if (a == nullptr || b == nullptr) continue;
     const double rate_a = number(a->attributes, "lr").value_or(0);
     const double rate_b = number(b->attributes, "lr").value_or(0);
-    link.rates.add(rate_a, rate_b, rebuilt_run(step));
+    // An optimizer with no rate works one out by itself.
+    if (number(a->attributes, "lr") && number(b->attributes, "lr")) link.rates.add(rate_a, rate_b, rebuilt_run(step));
     for (const std::string& key : differing_keys(*a, *b)) {
       if (!cause_of(key) || (key == "lr" && !link.rates.differ(rate_a, rate_b))) continue;
       if (!step.detailed() && link.alternating && same_in_some_order(groups_a, groups_b, key)) continue;
       if (!link.differing.insert(key).second || replayed) continue;
-      Finding finding = setting_finding(*a, *b, key, step.index, link.parameter);
+      Finding finding = setting_finding(*a, *b, {key}, step.index, link.parameter);
       finding.count = 0;
       if (link.alternating || link.parameter.empty()) finding.where.reset();
       by_parameter_.insert_or_assign(finding.where.value_or(""), labels);

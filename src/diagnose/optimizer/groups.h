@@ -13,7 +13,8 @@
 namespace traindiff::optimizer {
 
 // For a parameter whose updates can't be replayed. A setting counts only if the updated weights differ.
-void compare_by_name(const ParameterPair& pair, int64_t step, Suspicions& suspicions);
+// `update_differs` says that they do by more than rounding.
+void compare_by_name(const ParameterPair& pair, int64_t step, bool update_differs, Suspicions& suspicions);
 
 // Follows each pair of groups that share a parameter through the steps.
 class Groups {

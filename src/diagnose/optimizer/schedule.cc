@@ -40,7 +40,7 @@ bool is_constant(const Rates& rates) {
 bool retraces(const Rates& slow, const Rates& fast, size_t pace, size_t lag) {
   size_t step = 0;
   bool varies = false;
-  for (; pace * step + lag < slow.size(); ++step) {
+  for (; step < fast.size() && pace * step + lag < slow.size(); ++step) {
     if (!same(slow[pace * step + lag], fast[step])) return false;
     varies |= !same(fast[step], fast.front());
   }
@@ -83,9 +83,34 @@ std::optional<Pattern> by_lag(const Rates& own, const Rates& other, const char* 
   return std::nullopt;
 }
 
+// A short recording ends before a slower run has reached the rates of a faster one. So a line or a geometric series is
+// taken to go on.
+Rates continued(Rates rates, size_t length) {
+  if (rates.size() < kFewestMatches || is_constant(rates)) return rates;
+  const auto as_line = [](double older, double old) { return (2 * old) - older; };
+  const auto as_series = [](double older, double old) { return older > 0 ? old * old / older : 0; };
+  for (const auto next : {+as_line, +as_series}) {
+    bool fits = true;
+    for (size_t t = 2; t < rates.size(); ++t)
+      fits &= same(next(rates[t - 2], rates[t - 1]) - rates[t - 1], rates[t] - rates[t - 1]);
+    while (fits && rates.size() < length) rates.push_back(next(rates[rates.size() - 2], rates.back()));
+    if (fits) break;
+  }
+  return rates;
+}
+
+// With only two steps in common, a curve that changes at every step must be met closely, against that change.
+bool meets_once(const Rates& slow, const Rates& fast, size_t pace) {
+  if (pace >= slow.size() || 2 * pace < slow.size() || std::ranges::adjacent_find(slow, same) != slow.end())
+    return false;
+  return same(slow[0], fast[0]) && same(slow[pace] - slow[0], fast[1] - fast[0]);
+}
+
 std::optional<Pattern> by_pace(const Rates& own, const Rates& other, const char* name) {
+  const Rates slow = continued(other, kFastest * kFewestMatches);
   for (size_t pace = 2; pace <= kFastest; ++pace) {
-    if (!retraces(other, own, pace, 0) && !retraces(other, own, pace, pace - 1)) continue;
+    if (!retraces(slow, own, pace, 0) && !retraces(slow, own, pace, pace - 1) && !meets_once(other, own, pace))
+      continue;
     return Pattern{
         fmt::format("{}'s schedule runs {} as fast.", name, pace == 2 ? "twice" : fmt::format("{} times", pace)),
         "step the scheduler once for each update, not for each micro-batch or rank, and give both the same "

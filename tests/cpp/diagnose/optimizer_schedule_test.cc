@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <string>
 
@@ -34,6 +35,15 @@ TEST(OptimizerSchedule, SaysHowOneWasMadeFromTheOther) {
   EXPECT_THAT(pattern(decay, [](int t) { return decay(t % 60); }), HasSubstr("b's schedule starts again"));
   EXPECT_THAT(pattern(warm_up(10), [](int) { return 1e-3; }), HasSubstr("b has no warm-up"));
   EXPECT_THAT(pattern(warm_up(10), warm_up(25)), HasSubstr("25 steps in b and 10 steps in a"));
+}
+
+TEST(OptimizerSchedule, SeesThePaceInThreeSteps) {
+  const auto geometric = [](int t) { return std::pow(0.8, t); };
+  const auto cosine = [](int t) { return 1 + std::cos(t / 10.0); };
+  EXPECT_THAT(pattern(geometric, [&](int t) { return geometric((2 * t) + 1); }, 3), HasSubstr("twice as fast"));
+  EXPECT_THAT(pattern(geometric, [&](int t) { return geometric(8 * t); }, 3), HasSubstr("8 times as fast"));
+  EXPECT_THAT(pattern(cosine, [&](int t) { return cosine(2 * t); }, 3), HasSubstr("twice as fast"));
+  EXPECT_THAT(pattern(geometric, [](int t) { return std::pow(0.7, t); }, 3), testing::Not(HasSubstr("as fast")));
 }
 
 TEST(OptimizerSchedule, ExplainsAPartingLongAfterTheStart) {

@@ -1,3 +1,4 @@
+#include "diagnose/optimizer/terms.h"
 #include "diagnose/rules/prelude.h"
 #include "fingerprint/algebra.h"
 
@@ -6,7 +7,8 @@ namespace {
 
 constexpr std::string_view kExplanation = R"(
 Where no known formula fits, the two updates are compared directly. With equal gradients and settings, only the formula
-or the state is left.
+or the state is left. The finding names the term where the difference shows it: a weight decay, a factor from the shape
+or the norm, a moving average's decay rate, or the share of this step's gradient, as in Nesterov momentum.
 )";
 
 // Fewer values than this can be proportional by chance.
@@ -43,7 +45,7 @@ std::optional<std::pair<bool, std::string_view>> forgotten_state(const Parameter
 }
 
 // For an optimizer with no known formula: with equal gradients and settings, only the formula or the state is left.
-void explain_update(const ParameterPair& pair, Finding& finding) {
+void explain_update(const ParameterPair& pair, const std::optional<Finding>& term, Finding& finding) {
   const auto class_name = [](const Parameter& run) {
     return run.group == nullptr ? "no optimizer" : text(run.group->attributes, "@class").value_or("");
   };
@@ -53,6 +55,10 @@ void explain_update(const ParameterPair& pair, Finding& finding) {
     finding.summary +=
         fmt::format(" In {}, {} holds only this step's gradient.", letter(forgotten->first), forgotten->second);
     finding.fix = "create the optimizer's state once, at the first step.";
+  } else if (term) {
+    finding.cause = term->cause;
+    finding.summary += " " + term->summary;
+    finding.fix = term->fix;
   } else if (class_name(*pair.a) != class_name(*pair.b)) {
     finding.summary += fmt::format(" a uses {} and b uses {}.", class_name(*pair.a), class_name(*pair.b));
     finding.fix = "make b's update follow a's formula.";
@@ -62,12 +68,27 @@ void explain_update(const ParameterPair& pair, Finding& finding) {
   }
 }
 
+// As PyTorch's Muon does. Its settings are then compared by name.
+bool declares_iteration(const Parameter& run) {
+  return run.group != nullptr && run.group->attributes.contains("ns_coefficients.0");
+}
+
 void diff_step(const StepMeasurements& m, Candidates& out) {
+  const std::optional<Finding> term = optimizer::differing_term(m);
   for (const auto& [pair, gap, gradient_error, gradients, allowed, is_rounding] : m.updates) {
     const TensorPair tensors{.a = {{pair->a->updated}}, .b = {{pair->b->updated}}, .gap = gap};
     const std::string differs = difference_text(tensors, gap.norm_a > 0 && gap.rest < gap.error / 10);
     Finding finding = m.finding(Cause::optim_rule, Phase::update, pair->a->name);
     finding.evidence = {{"error", gap.error}, {"incoming", gradient_error}, {"tolerance", allowed}};
+    if (is_rounding && gap.error > kCoarsestMatch && !(declares_iteration(*pair->a) && declares_iteration(*pair->b))) {
+      finding.summary = fmt::format(
+          "The update {}. Both runs compute it in bfloat16. If it is orthogonalised, rounding does that to a gradient "
+          "of low rank, and so does another iteration.",
+          differs);
+      finding.fix = "compute the update in float32 in both runs, and record them again.";
+      out.doubt(finding, {.group = "far update", .only_without_fault = true});
+      continue;
+    }
     if (is_rounding) {
       finding.summary =
           fmt::format("The update {}. Both runs compute it in bfloat16, where rounding does that.", differs);
@@ -77,7 +98,7 @@ void diff_step(const StepMeasurements& m, Candidates& out) {
     if (gradients.any_compared()) {
       finding.summary =
           fmt::format("The gradients {}, and the update {}.", gradients.plural_with(gradient_error), differs);
-      explain_update(*pair, finding);
+      explain_update(*pair, term, finding);
     } else {
       finding.cause = Cause::unexplained;
       finding.summary =

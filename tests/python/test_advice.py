@@ -72,12 +72,12 @@ def test_arguments_that_change_nothing_pass(tmp_path):
 
 
 class Adapter(nn.Module):
-    def __init__(self, base, scaling=2.0, gain=1.0, name="default", unused=0.0):
+    def __init__(self, base, scaling=2.0, gain=1.0, name="default", unused=0.0, alpha=8):
         super().__init__()
         self.base, self.name = base.requires_grad_(False), name
         self.down, self.up = nn.Linear(base.in_features, 4), nn.Linear(4, base.out_features, bias=False)
         nn.init.zeros_(self.up.weight)
-        self.scaling = {name: scaling}
+        self.scaling, self.alpha = {name: scaling}, {name: alpha}
         self.config = types.SimpleNamespace(gain=gain, other_dropout=unused)
 
     def forward(self, x):
@@ -102,6 +102,13 @@ def test_settings_in_dictionaries_and_configurations_count(tmp_path, options, ca
     report = compare(tmp_path, adapted(), adapted(**options))
     assert_first(report, cause, "second", setting.partition("=")[0], f"set {setting}")
     assert "no value" not in str(report)
+
+
+def test_the_argument_behind_a_setting_is_the_one_to_set(tmp_path):
+    report = compare(tmp_path, adapted(), adapted(scaling=4.0, alpha=16))
+    assert_first(report, "model.backward", "second", "scaling[default] is 2.0", "set alpha=8 where")
+    report = traindiff.diff(tmp_path / "a", recorded(tmp_path / "c", **adapted(alpha=16)))
+    assert (report.verdict, report.notes) == ("identical", [])
 
 
 def test_an_entry_that_the_code_never_reads_is_not_recorded_and_a_private_key_is_masked(tmp_path):
@@ -182,6 +189,62 @@ def test_gradients_are_followed_to_the_optimizer(tmp_path, keeps, masters):
 
 def test_masters_that_are_clipped_otherwise(tmp_path):
     assert causes(compare(tmp_path, engine(4, True, 0.5), engine(4, True, 0.25)))[0][:2] == ("grad.clip", 0)
+
+
+def with_main_grad(moves, in_hook, clears=True):
+    """`moves` gets a `main_grad`, a gradient and the number of its micro-batch."""
+
+    def run(model, data):
+        parameters, index = list(model.parameters()), 0
+
+        def move(parameter):
+            moves(parameter.main_grad, parameter.grad, index)
+            parameter.grad = None
+
+        for each in parameters:
+            each.main_grad = torch.zeros_like(each)
+            if in_hook:
+                each.register_post_accumulate_grad_hook(move)
+        optimizer = torch.optim.SGD(parameters, lr=0.1)
+        for inputs, labels in data:
+            for index, (x, y) in enumerate(zip(inputs.chunk(4), labels.chunk(4))):  # noqa: B007
+                F.cross_entropy(model(x), y).backward()
+                for each in () if in_hook else parameters:
+                    move(each)
+            for each in parameters:
+                each.grad = each.main_grad.clone()
+            optimizer.step()
+            optimizer.zero_grad()
+            for each in parameters if clears else ():
+                each.main_grad.zero_()
+
+    return {"run": run}
+
+
+def adds(main, gradient, _index):
+    main.add_(gradient)
+
+
+def overwrites(main, gradient, _index):
+    main.copy_(gradient)
+
+
+def overwrites_first(main, gradient, index):
+    (adds if index else overwrites)(main, gradient, index)
+
+
+@pytest.mark.parametrize("in_hook", [True, False])
+def test_a_main_grad_that_is_overwritten(tmp_path, in_hook):
+    report = compare(tmp_path, with_main_grad(adds, in_hook), with_main_grad(overwrites, in_hook))
+    assert_first(report, "grad.lost", "first.weight", "only 1 of the 4", "overwrite")
+    assert len(report.findings) == 1, report
+
+
+@pytest.mark.parametrize("in_hook", [True, False])
+@pytest.mark.parametrize(("moves", "clears"), [(adds, True), (overwrites_first, False)])
+def test_a_main_grad_that_gets_the_sum_is_harmless(tmp_path, in_hook, moves, clears):
+    report = compare(tmp_path, engine(None, False), with_main_grad(moves, in_hook, clears))
+    assert report.verdict in ("identical", "rounding"), report
 
 
 class HandWritten(torch.optim.Optimizer):

@@ -15,12 +15,12 @@ def test_split_batches_with_accumulation_are_harmless(diff):
 
 
 def test_a_scheduler_that_steps_once_for_each_rank(diff):
-    assert_fault(diff("reference", "unsplit"), "optim.lr", 1, WHOLE_MODEL)
+    assert_fault(diff("reference", "unsplit"), "optim.lr", 1, WHOLE_MODEL, fix="once for each update")
 
 
 def test_a_scheduler_that_steps_for_each_micro_batch(diff):
     # It has stepped once before the first update.
-    assert_fault(diff("reference", "eager_scheduler"), "optim.lr", 0, WHOLE_MODEL)
+    assert_fault(diff("reference", "eager_scheduler"), "optim.lr", 0, WHOLE_MODEL, fix="once for each update")
 
 
 def test_gradients_reduced_in_float16(diff):

@@ -34,4 +34,6 @@ def test_another_prediction_type(diff):
 
 
 def test_another_decay_of_the_moving_average(diff):
-    assert_fault(diff("reference", "average_decay"), "weights.values", 2, WHOLE_MODEL)
+    report = diff("reference", "average_decay")
+    assert_fault(report, "weights.values", 2, WHOLE_MODEL, fix="decay")
+    assert report.findings[0]["count"] == 144

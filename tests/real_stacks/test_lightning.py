@@ -12,7 +12,9 @@ RUNS = {
 
 
 def test_ddp_with_accumulation_is_harmless(diff):
-    assert_harmless(diff("reference", "ddp_halves"))
+    report = diff("reference", "ddp_halves")
+    assert_harmless(report)
+    assert report.notes == []
 
 
 def test_ddp_without_a_distributed_sampler(diff):

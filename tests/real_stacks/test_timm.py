@@ -26,7 +26,9 @@ def test_stochastic_depth(diff):
 
 def test_weight_decay_on_biases_and_norms(diff):
     spared = r"cls_token|pos_embed|.*\.bias|.*norm\d?\.weight"
-    assert_fault(diff("reference", "decay_everywhere"), "optim.weight_decay", 0, spared, fix=r"\b0\b(?!\.\d)")
+    report = diff("reference", "decay_everywhere")
+    assert_fault(report, "optim.weight_decay", 0, spared, fix=r"\b0\b(?!\.\d)")
+    assert report.findings[0]["count"] == 20
 
 
 def test_other_label_smoothing(diff):

@@ -28,7 +28,7 @@ def test_another_lora_alpha(diff):
         "model.backward",
         0,
         r".*layers\.1\.self_attn\.[qv]_proj",
-        fix=r"scaling\[default\]=2\.0",
+        fix="lora_alpha=8",
     )
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -37,7 +37,31 @@ def nested_settings(module: object, forward_name: str) -> dict[str, Value]:
         elif _CONFIGURATION.search(name):
             fields = stored(value)
             found.update((f"{name}.{key}", fields[key]) for key in fields.keys() & named if not key.startswith("_"))
+    if tables := [own[name] for name in own.keys() & named if _is_small_table(own[name])]:
+        found.update(_arguments_beside(module_class, own, named, tables))
     return scalars(found) if found else {}
+
+
+def _is_small_table(value: Any) -> bool:
+    return type(value) is dict and 0 < len(value) <= _LARGEST_DICTIONARY and all(type(key) is str for key in value)
+
+
+def _arguments_beside(
+    module_class: Any, own: Mapping[str, Any], named: frozenset[str], tables: list[dict[str, object]]
+) -> Iterator[tuple[str, object]]:
+    """peft reads `scaling[default]`, and keeps the `lora_alpha` that a user can set under the same key."""
+    for name in own.keys() & _constructor_arguments(module_class) - named:
+        if _is_small_table(value := own[name]) and any(value.keys() == table.keys() for table in tables):
+            yield from ((f"init.{name}[{key}]", each) for key, each in value.items() if _KEY.fullmatch(key))
+
+
+@functools.lru_cache(maxsize=4096)
+def _constructor_arguments(module_class: Any) -> frozenset[str]:
+    method = class_attribute(module_class, "__init__")
+    if type(method) is not FunctionType:
+        return frozenset()
+    code = method.__code__
+    return frozenset(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
 
 @functools.lru_cache(maxsize=4096)

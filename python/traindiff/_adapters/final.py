@@ -52,6 +52,7 @@ class FinalValues:
         self._copies_at_start: set[int | None] = set()  # their hashes
         self._found: dict[tuple[bool, str], dict[str, Final]] = {}  # by whether it has changed, and its label
         self._searches = 0
+        self._is_taking_stock = False  # of those copies: one that is collected meanwhile would seem to have changed
         _notice_deaths(framework)
 
     def follow(self, model: Model, parameters: Sequence[Named]) -> None:
@@ -67,7 +68,9 @@ class FinalValues:
     def follow_copies(self, model: Model, parameters: Sequence[Named]) -> None:
         """A model trains for the first time. What looks like it now, and never changes, is no work of this run's."""
         if self._copies.learn(model, parameters):
+            self._is_taking_stock = True
             self._copies_at_start.update(self._hash_of(copy) for copy in self._search())
+            self._is_taking_stock = False
 
     def note_update(self, parameters: Sequence[Named], total: Total) -> None:
         self._updates.update((named.name, (total, place)) for place, named in enumerate(parameters))
@@ -98,7 +101,7 @@ class FinalValues:
                 if member.model.trained and member.path == (member.model.prefix or ""):
                     self._read_copies(self._search(also_ran=module))
             elif (copy := self._copies.as_copy(module)) is not None and not self._is_wrapper(copy):
-                self._read_copies([copy])
+                self._read_copies([] if self._is_taking_stock else [copy])
             else:
                 return
         self._members.update((id(each), None) for _, each in self._framework.walk(module)[1:])

@@ -57,6 +57,24 @@ bool is_idle(const std::string& key, const Attributes& a, const Attributes& b) {
   return key == "count_include_pad" && size_along(a, "padding", "0", 0) == 0 && size_along(a, "padding", "1", 0) == 0;
 }
 
+// A module keeps these of its constructor's arguments, and its forward does not read them.
+constexpr std::string_view kInitPrefix = "init.";
+
+std::vector<SettingDifference> sources_of(const std::string& key, const Attributes& a, const Attributes& b) {
+  std::vector<SettingDifference> sources;
+  const size_t open = key.find('[');
+  if (open == std::string::npos) return sources;
+  const auto ratio = [&](const std::string& of) { return number(b, of).value_or(NAN) / number(a, of).value_or(NAN); };
+  for (const auto& [other, value] : a) {
+    if (!other.starts_with(kInitPrefix) || !other.ends_with(key.substr(open)) ||
+        !(std::abs((ratio(other) / ratio(key)) - 1) < 1e-6))
+      continue;
+    const std::string name = other.substr(kInitPrefix.size(), other.find('[') - kInitPrefix.size());
+    sources.push_back({name, name, value, b.at(other)});
+  }
+  return sources;
+}
+
 }  // namespace
 
 bool enters_arithmetic(std::string_view key, const Value& value) {
@@ -74,7 +92,7 @@ bool SettingDifference::is_withheld() const { return is_withheld_value(a) || is_
 std::vector<SettingDifference> differing_settings(const Attributes& a, const Attributes& b) {
   std::vector<SettingDifference> differences;
   for (const auto& [key, value] : a) {
-    if (key.starts_with('@') || key.starts_with(kArgumentPrefix)) continue;
+    if (key.starts_with('@') || key.starts_with(kArgumentPrefix) || key.starts_with(kInitPrefix)) continue;
     auto other = b.find(key);
     if (other == b.end() && is_epsilon(key)) {
       other = std::ranges::find_if(
@@ -83,7 +101,8 @@ std::vector<SettingDifference> differing_settings(const Attributes& a, const Att
     if (other == b.end()) other = find_other_form(b, key);
     if (other == b.end() || same_setting(a, key, b, other->first) || is_idle(key, a, b)) continue;
     differences.push_back({key, other->first, value, other->second,
-                           enters_arithmetic(key, value) && enters_arithmetic(key, other->second)});
+                           enters_arithmetic(key, value) && enters_arithmetic(key, other->second),
+                           sources_of(key, a, b)});
   }
   std::ranges::stable_sort(differences, {},
                            [](const SettingDifference& each) { return std::pair(!each.numeric, each.is_withheld()); });
@@ -105,6 +124,11 @@ void blame_setting(const SettingDifference& difference, const std::string& subje
                             subject, difference.key_b))
           : Fix(fmt::format("set {}={} on {} in b.", difference.key_b, literal_text(difference.a), subject),
                 action::SetAttribute{difference.key_b, difference.a});
+  if (difference.sources.size() != 1) return;
+  const SettingDifference& source = difference.sources.front();
+  finding.summary += fmt::format(" That is the ratio of its constructor's {}, which is {} in a and {} in b.",
+                                 source.key_a, literal_text(source.a), literal_text(source.b));
+  finding.fix = fmt::format("set {}={} where b's model is built.", source.key_a, literal_text(source.a));
 }
 
 void blame_mode(const CallPair& call, Finding& finding) {

@@ -15,6 +15,8 @@ struct SettingDifference {
   Value a;
   Value b;
   bool numeric = false;  // known to enter the arithmetic, unlike `inplace` or `layer_idx`
+  // The same for a constructor's argument that differs by the same factor, as peft's `lora_alpha` beside `scaling`.
+  std::vector<SettingDifference> sources = {};
 
   bool is_withheld() const;  // in either run
 };

@@ -54,6 +54,7 @@ def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward
     if backward.inputs is None and backward.models is None:
         step.followed.note_held(held)
     shared.listen(step, forward, held)
+    step.shares.listen(held)
     if step.distributed and (node := losses[0].grad_fn) is not None and not backward.weights_later:
         internals.after_graph(node, step.session.clock.note_computed)
     if backward.weights_later:
@@ -63,6 +64,7 @@ def begin(step: Step, forward: Forward, losses: Sequence[torch.Tensor], backward
 
 def end(step: Step, forward: Forward, backward: Pass, results: Sequence[torch.Tensor | None]) -> None:
     step.session.clock.note_reduced()
+    step.shares.stop()
     gradients = None
     if backward.inputs is not None:
         step.meet(backward.inputs)

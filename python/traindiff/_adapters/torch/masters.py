@@ -27,8 +27,7 @@ class Masters:
         self, masters: Sequence[tuple[torch.Tensor, torch.Tensor]], parameters: Sequence[Named]
     ) -> Iterator[tuple[Named, torch.Tensor]]:
         """Each parameter's part of the gradients that come with `masters`."""
-        by_name = {named.name: named for named in parameters if internals.is_plain_block(named.tensor)}
-        free = dict(by_name)
+        free = {named.name: named for named in parameters if internals.is_plain_block(named.tensor)}
         for master, gradient in masters:
             if not (internals.is_plain_block(master) and internals.is_plain_block(gradient)):
                 continue

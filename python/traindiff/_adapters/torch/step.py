@@ -17,6 +17,7 @@ from . import internals, sharding, slices, swapping
 from .framework import TORCH
 from .masters import Masters
 from .origins import Origin, Origins
+from .shares import Shares
 from .steering import Steering
 from .stepped import SteppedNames
 from .tensors import Fingerprinter
@@ -31,6 +32,7 @@ class Step(step.Step):
         super().__init__(session, TORCH, Steering)
         swapping.allow()
         self.threads = Threads(self)
+        self.shares = Shares(self)
         self.update_node = 0  # the sequence number of the first autograd node made after the last optimizer's step
         self._slicings: dict[str, Sequence[slices.Slicing]] = {}  # by a parameter's name
         self._placed: set[str] = set()  # the parameters that have been recorded in every place

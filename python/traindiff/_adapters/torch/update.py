@@ -25,13 +25,13 @@ def members_of(optimizer: Optimizer) -> list[Optimizer]:
     return [optimizer] if has_state else [each for each in next(lists, [optimizer]) if is_a(each, Optimizer)]
 
 
-def class_name(optimizer: Optimizer) -> str:
-    names = {type(sharding.local_optimizer(each)).__name__ for each in members_of(optimizer)}
+def class_name(optimizer: Optimizer, members: Sequence[Optimizer]) -> str:
+    names = {type(sharding.local_optimizer(each)).__name__ for each in members}
     return names.pop() if len(names) == 1 else type(optimizer).__name__
 
 
-def groups(step: Step, optimizer: Optimizer) -> list[Group]:
-    return [group for each in members_of(optimizer) for group in _groups_of(step, each)]
+def groups(step: Step, members: Sequence[Optimizer]) -> list[Group]:
+    return [group for each in members for group in _groups_of(step, each)]
 
 
 def _groups_of(step: Step, optimizer: Optimizer) -> list[Group]:
@@ -56,10 +56,12 @@ def _groups_of(step: Step, optimizer: Optimizer) -> list[Group]:
 
 def record_collected(step: Step, groups: Sequence[Group]) -> None:
     """The gradients that the script has moved from the parameters to the optimizer's own copies of them."""
+    if not step.detailed or step.distributed:
+        return
     members = (member for group in groups for member in group.members)
     masters = [(each.stepped, each.gradient) for each in members if each.gradient is not None]
     masters = [each for each in masters if step.models.is_loose(each[0])]
-    if not masters or not step.detailed or step.distributed:
+    if not masters:
         return
     parameters = [each for each in step.parameters() if each.tensor.requires_grad]
     parameters = [each for each in parameters if not step.models.is_loose(each.tensor)]

@@ -8,8 +8,14 @@ constexpr std::string_view kExplanation = R"(
 Some micro-batches' share of the gradient is dropped.
 
 Most often `zero_grad` is inside the loop over micro-batches. Gradients that a script moves to a flat buffer or to
-float32 masters are followed to the optimizer, so a buffer that is overwritten shows too.
+float32 masters are followed to the optimizer, so a buffer that is overwritten shows too, and so does a
+`main_grad`.
 )";
+
+bool collects(const IndexedStep& step) {
+  if (step.ranks == nullptr) return step.collects_gradients;
+  return std::ranges::any_of(step.ranks->all, [](const ranks::Rank& rank) { return rank.step.collects_gradients; });
+}
 
 void diff_step(const StepMeasurements& m, Candidates& out) {
   if (!can_compare_accumulation(m.step)) return;
@@ -28,7 +34,7 @@ void diff_step(const StepMeasurements& m, Candidates& out) {
         fmt::format("{} clears the gradient within the step, and loses the share of {} of {} backward passes.",
                     letter(in_b), worse.dropped, worse.passes);
     finding.fix = Fix(Term::zero_grad) + " once for each optimizer step, outside the loop over micro-batches.";
-    if ((in_b ? pair.b : pair.a)->collected != nullptr || (in_b ? m.step.a : m.step.b).collects_gradients) {
+    if ((in_b ? pair.b : pair.a)->collected != nullptr || collects(m.step.a) || collects(m.step.b)) {
       finding.summary = fmt::format(
           "{} takes the gradient out of the parameter after each backward pass, and its optimizer gets the share of "
           "only "

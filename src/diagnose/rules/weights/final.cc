@@ -32,7 +32,16 @@ std::string difference_of(const Gap& gap) {
 }
 
 void diff_step(const StepMeasurements& m, Candidates& out) {
+  const auto values_of = [](const FinalPair& pair) {
+    return std::array{pair.gap.norm_a, pair.gap.norm_b, pair.gap.distance};
+  };
+  std::set<std::array<double, 3>> in_copies;
   for (const FinalDifference& each : m.final_values) {
+    if (each.pair.is_copy) in_copies.insert(values_of(each.pair));
+  }
+  for (const FinalDifference& each : m.final_values) {
+    // Both runs have loaded their copy into the model, as is done with an average.
+    if (!each.pair.is_copy && in_copies.contains(values_of(each.pair))) continue;
     Finding finding = m.finding(Cause::weights_values, Phase::update, each.pair.name);
     finding.evidence = {{"error", each.error}};
     if (each.is_rearranged) {
@@ -43,7 +52,7 @@ void diff_step(const StepMeasurements& m, Candidates& out) {
       describe(each.pair, difference_of(each.pair.gap), finding);
       finding.evidence.emplace("tolerance", each.tolerance);
     }
-    out.fault(finding, {.effect_of = EffectOf::anything, .group = "final"});
+    out.fault(finding, {.effect_of = EffectOf::anything, .group = each.pair.is_copy ? "copy" : "final"});
   }
 }
 

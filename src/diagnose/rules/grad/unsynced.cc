@@ -55,7 +55,8 @@ std::optional<Finding> find_absent(const ranks::Spread& spread) {
                                 : "reduce it on every rank, with zeros where a rank has none, and keep the result."};
 }
 
-std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical) {
+// A few values fit some factor by chance, so they count as scaled only beside larger gradients that are.
+std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical, bool others_are_scaled) {
   std::optional<Finding> found;
   for (const std::vector<Holder>& holders : copies_of(spread, final_gradient)) {
     const Fingerprint& first = *holders.front().parameter->applied_gradient();
@@ -79,7 +80,8 @@ std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical)
             tied ? "all-reduce the two stages' gradients of the tied weight before the update."
                  : "reduce its gradient over all the ranks that hold it. Look for a parameter that the wrapper ignores "
                    "or got after wrapping, a call that goes round the wrapper, or synchronisation that is left off.";
-        if (gap.count > kFewValues && gap.norm_a > 0 && gap.norm_b > 0 && is_pure_factor(gap, rounding)) {
+        if ((gap.count > kFewValues || others_are_scaled) && gap.norm_a > 0 && gap.norm_b > 0 &&
+            is_pure_factor(gap, rounding)) {
           found->cause = Cause::grad_scale;
           found->summary = fmt::format("{}, and the second's optimizer gets {} times the first's gradient.", pair,
                                        precise(1 + gap.scale));
@@ -97,10 +99,14 @@ std::optional<Finding> find_unequal(const ranks::Spread& spread, double typical)
 void find(const IndexedStep& step, std::vector<Finding>& findings) {
   if (!has_updated(step)) return;
   const double typical = typical_size(step);
-  for (const ranks::Spread& spread : step.ranks->parameters) {
-    std::optional<Finding> finding = find_absent(spread);
-    if (!finding) finding = find_unequal(spread, typical);
-    if (finding) add_place(findings, std::move(*finding));
+  for (const bool others_are_scaled : {false, true}) {
+    findings.clear();
+    for (const ranks::Spread& spread : step.ranks->parameters) {
+      std::optional<Finding> finding = find_absent(spread);
+      if (!finding) finding = find_unequal(spread, typical, others_are_scaled);
+      if (finding) add_place(findings, std::move(*finding));
+    }
+    if (std::ranges::count(findings, Cause::grad_scale, &Finding::cause) == 0) return;
   }
 }
 

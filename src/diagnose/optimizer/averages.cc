@@ -64,6 +64,8 @@ void Averages::add(int64_t step, const ParameterPair& pair, const Update& a, con
     const std::optional<double> in_b = kept_share(*pair.b, state, b.gradient);
     // One that keeps nothing has lost its state.
     if (!in_a || !in_b || same_share(*in_a, *in_b) || same_share(*in_a, 0) || same_share(*in_b, 0)) continue;
+    // And one that keeps all beside an average has left this update out.
+    if (same_share(*in_a, 1) || same_share(*in_b, 1)) continue;
     const Seen now{step, *in_a, *in_b};
     const Seen before = std::exchange(last_[{std::string(pair.a->name), std::string(state)}], now);
     // A share that changes may be a bias correction that one run applies to the state, and the other afterwards.

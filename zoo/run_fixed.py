@@ -26,6 +26,11 @@ EDITS = {
         "({value} if multiplier > 1 else 1)",
     ),
     "loss_summed": (rf"set reduction={VALUE} on the loss", '"sum" if faulty else "mean"', "{value}"),
+    "parallel_demo_clipped_before_division": (
+        rf"clip b to a norm of {VALUE}, and only after its gradients are scaled",
+        'run_demo("--fault clip")',
+        'run_demo("--fault none", MAX_NORM={value})',
+    ),
     "rng_dropout_seed": (rf"seed b once, with {VALUE};", "seed + (1234 if faulty else 42)", "{value}"),
     "rollout_temperature_missing": (
         rf"divide a's logits by {VALUE} ",

@@ -11,7 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "zoo"))
 import forked
 import score
 
-NAMES_A_VALUE = re.compile(r"\bset \S+ ?=|bias=|\(parameters, \d|(with|by|at) \d[\d.e-]*[ ,;.](?!- beta)")
+NAMES_A_VALUE = re.compile(r"\bset \S+ ?=|bias=|\(parameters, \d|(with|by|at|norm of) \d[\d.e-]*[ ,;.](?!- beta)")
 # Each of these has a second fault, whose fix names no value.
 WITH_ANOTHER_FAULT = ("two_init_and_eps", "two_norm_eps_and_schedule", "two_shuffle_and_decay")
 
@@ -20,11 +20,12 @@ def record_fixed(fixes, folder):
     runs = []
     for case, findings in fixes:
         run = folder / case.name / "fixed"
-        runs.append(forked.Run(score.ZOO / "run_fixed.py", (json.dumps(findings), str(case.script), "0"), run, run))
+        arguments = (json.dumps(findings), str(case.script), "0")
+        runs.append(forked.Run(score.ZOO / "run_fixed.py", arguments, run, run, case.ranks[1]))
     statuses = forked.run_all(runs, score.modules_of([case for case, _ in fixes]), jobs=2)
     assert [run.stderr for run, status in zip(runs, statuses) if status != 0] == []
     return [
-        score.report_of("diff", str(folder / case.name / "0" / "a"), str(run.recording))
+        score.report_of("diff", score.operands(folder, case, 0)[0], f"{run.recording}@{case.ranges[1]}".rstrip("@"))
         for (case, _), run in zip(fixes, runs)
     ]
 
@@ -38,7 +39,7 @@ def valued(report):
     [(("adam_beta2", "gan_leaky_slope", "clip_by_value"), 3), pytest.param(("faults/*",), 40, marks=pytest.mark.long)],
 )
 def test_a_fix_that_names_a_value_mends_its_fault(tmp_path, patterns, fewest):
-    cases = [case for case in score.find_cases(*patterns) if case.ranks == (1, 1)]
+    cases = score.find_cases(*patterns)
     fixes = [(each.case, valued(each.report)) for each in score.evaluate(cases, [0], tmp_path) if valued(each.report)]
     assert len(fixes) >= fewest
     left = {}

@@ -89,6 +89,7 @@ def _recording(session: Session, folder: _Path) -> Iterator[None]:
     finally:
         with contextlib.suppress(ValueError):  # a forked child has dropped it already
             sessions.remove(session)
+        session.undo.close()
 
 
 def watch(name: str, tensor: _Tensor) -> _Tensor:

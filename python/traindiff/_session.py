@@ -127,6 +127,7 @@ class Session:
         self.journal = Journal(options.folder, self.clock)
         self.memory_at_start: Mapping[str, int] = {}  # of the current step
         self.ends_with_process = False
+        self.undo = contextlib.ExitStack()  # what it has changed in the framework, for the end of its block
         self._thread_failure: str | None = None  # the type of the first exception that has ended a thread
         self._flushed_at = 0
         self._reserve = bytes(_RESERVE_BYTES)

@@ -7,6 +7,7 @@
 #include "diagnose/environment/suspects.h"
 #include "experiments/bisect_candidates.h"
 #include "experiments/bisect_trials.h"
+#include "experiments/compiler_stages.h"
 #include "experiments/delta_debugging.h"
 #include "finding/words.h"
 #include "trace/reader.h"
@@ -21,7 +22,11 @@ constexpr size_t kMostConsequences = 3;
 class Bisection {
  public:
   Bisection(Runner& runner, const std::string& command_a, const std::string& command_b, const BisectOptions& options)
-      : trials_(runner, options), exact_(options.exact), command_a_(command_a), command_b_(command_b) {}
+      : runner_(runner),
+        trials_(runner, options),
+        exact_(options.exact),
+        command_a_(command_a),
+        command_b_(command_b) {}
 
   Report run() {
     const RunResult& a = references_[{}] = trials_.run(Side::a, command_a_, "a, the reference");
@@ -39,7 +44,7 @@ class Bisection {
     for (int round = 0; round < kMostCulprits && diverges(open); ++round) {
       const Subset culprit = smallest_failing(open, [&](const Subset& kept) { return diverges(kept); });
       for (const size_t i : culprit) open.erase(i);
-      for (const size_t i : culprit) findings.push_back(confirmed(i, culprit));
+      for (const size_t i : culprit) std::ranges::move(explained(i, culprit), std::back_inserter(findings));
     }
     if (diverges(open)) {
       notes_.push_back(reason(fmt::format("The runs also part with only these left: {}.", names(open)),
@@ -66,6 +71,12 @@ class Bisection {
     std::vector<Override> overrides;
     for (const size_t i : subset) overrides.push_back(candidates_[i].undo);
     return overrides;
+  }
+
+  std::vector<Override> undoing_all_but(const Subset& kept) const {
+    Subset undone = all_candidates();
+    for (const size_t i : kept) undone.erase(i);
+    return undoing(undone);
   }
 
   // A setting that follows from a variable or from an import is no difference of its own.
@@ -110,9 +121,7 @@ class Bisection {
   bool diverges(const Subset& kept) {
     auto known = results_.find(kept);
     if (known == results_.end()) {
-      Subset undone = all_candidates();
-      for (const size_t i : kept) undone.erase(i);
-      const std::vector<Override> overrides = undoing(undone);
+      const std::vector<Override> overrides = undoing_all_but(kept);
       const RunResult& a = reference_for(overrides);
       RunResult b =
           trials_.run(Side::b, command_b_,
@@ -124,10 +133,15 @@ class Bisection {
   }
 
   // A feature that is turned off in b is turned off in a too.
-  const RunResult& reference_for(std::vector<Override> overrides) {
+  std::vector<Override> for_reference(std::vector<Override> overrides) const {
     std::erase_if(overrides, [&](const Override& change) {
       return change.action != Override::Action::turn_off_feature || !references_.at({}).features.contains(change.name);
     });
+    return overrides;
+  }
+
+  const RunResult& reference_for(const std::vector<Override>& of_b) {
+    const std::vector<Override> overrides = for_reference(of_b);
     std::set<std::string> off;
     for (const Override& change : overrides) off.insert(change.name);
     if (!references_.contains(off))
@@ -181,6 +195,27 @@ class Bisection {
     return finding;
   }
 
+  // For torch.compile, the stage that brings the difference says more than the feature does.
+  std::vector<Finding> explained(size_t member, const Subset& culprit) {
+    const Finding plain = confirmed(member, culprit);
+    if (text(plain.evidence, "feature") != "compile") return {plain};
+    const Result& result = results_.at(culprit);
+    const std::vector<Override> overrides = undoing_all_but(culprit);
+    std::vector<CompiledRun> runs;
+    if (!result.a->compiler.empty())
+      runs.push_back({trials_.request(Side::a, command_a_, for_reference(overrides)), result.a->compiler});
+    if (!result.b.compiler.empty())
+      runs.push_back({trials_.request(Side::b, command_b_, overrides), result.b.compiler});
+    CompilerBlame blame = blame_compiler(runner_, runs, {.exact = result.report.verdict == Verdict::rounding});
+    notes_.insert(notes_.end(), blame.notes.begin(), blame.notes.end());
+    for (Finding& finding : blame.findings) {
+      for (const char* key : {"in", "with"}) {
+        if (plain.evidence.contains(key)) finding.evidence.emplace(key, plain.evidence.at(key));
+      }
+    }
+    return blame.findings.empty() ? std::vector{plain} : blame.findings;
+  }
+
   // `report` is that of the run with all of them taken back.
   Report without_culprit(Report report, const Subset& tried) {
     const char* rest = "What is left is the code, its arguments, the data, the installed libraries and the hardware.";
@@ -198,6 +233,7 @@ class Bisection {
     return report;
   }
 
+  Runner& runner_;
   Trials trials_;
   bool exact_;
   const std::string& command_a_;

@@ -8,11 +8,13 @@
 
 namespace traindiff::experiments {
 
+RunRequest Trials::request(Side side, const std::string& command, const std::vector<Override>& overrides) const {
+  return {.side = side, .command = command, .steps = options_.steps, .pins = options_.pins, .overrides = overrides};
+}
+
 RunResult Trials::run(Side side, const std::string& command, const std::string& description,
                       const std::vector<Override>& overrides) {
-  return runner_.run(
-      {.side = side, .command = command, .steps = options_.steps, .pins = options_.pins, .overrides = overrides},
-      description);
+  return runner_.run(request(side, command, overrides), description);
 }
 
 Report Trials::compare(const RunResult& a, const RunResult& b) {

@@ -13,6 +13,7 @@ class Trials {
  public:
   Trials(Runner& runner, const BisectOptions& options) : runner_(runner), options_(options) {}
 
+  RunRequest request(Side side, const std::string& command, const std::vector<Override>& overrides) const;
   // Throws InputError if the command fails.
   RunResult run(Side side, const std::string& command, const std::string& description,
                 const std::vector<Override>& overrides = {});

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "experiments/compiler_findings.h"
 #include "experiments/investigate_findings.h"
 #include "finding/words.h"
 #include "report/text.h"
@@ -16,8 +17,6 @@
 namespace traindiff::experiments {
 namespace {
 
-// A jittered twin tracks harmless error within about 3 times, so it can't overturn a finding much further out.
-constexpr double kNearTolerance = 10;
 // Each takes two more runs.
 constexpr int kMostOperatorSearches = 3;
 
@@ -27,12 +26,6 @@ struct Round {
   Recording recording;
   Report report;
 };
-
-bool is_near_tolerance(const Finding& finding) {
-  const auto error = number(finding.evidence, "error");
-  const auto tolerance = number(finding.evidence, "tolerance");
-  return !is_setup(finding) && error && tolerance && *error < kNearTolerance * *tolerance;
-}
 
 // Whether weights that stay equal could show more: those that have parted blur all later steps.
 bool may_hide_more(const Report& report) {
@@ -66,7 +59,8 @@ class Examination {
         window_(window),
         options_(commands.options),
         causes_(evidence.causes),
-        notes_(evidence.notes) {
+        notes_(evidence.notes),
+        compilers_(evidence.compilers) {
     options_.is_rerun = true;
   }
 
@@ -92,8 +86,8 @@ class Examination {
     }
     // Runs that were made equal at every step are not identical.
     if (report.verdict == Verdict::identical && round.feed.reload_weights) report.verdict = Verdict::rounding;
-    // In 16 bits the comparison in float32 is still to come.
-    if (!report.coverage.low_precision) look_closer(own_causes, reloading);
+    // In 16 bits the comparison in float32 is still to come, and for compiled code the uncompiled one.
+    if (!report.coverage.low_precision && compilers_.empty()) look_closer(own_causes, reloading);
     return {std::move(report), round.feed, first.seconds_per_step};
   }
 
@@ -109,7 +103,10 @@ class Examination {
     if (request.steps == 0) request.steps = window_.end;
     request.first_step = std::max(*request.first_step, window_.first);
     request.float32 = window_.float32;
-    return runner_.run(request, describe(request));
+    if (window_.uncompiled) request.compiler = {{SwitchKind::off}};
+    RunResult result = runner_.run(request, describe(request));
+    if (!result.compiler.empty()) compilers_.emplace(request.side, result.compiler);
+    return result;
   }
 
   Recording record(RunRequest request) { return run(std::move(request)).recording; }
@@ -267,6 +264,7 @@ class Examination {
   bool targets_noted_ = false;
   std::vector<FedFinding>& causes_;
   std::vector<Finding>& notes_;
+  std::map<Side, std::set<CompilerSwitch>>& compilers_;
 };
 
 }  // namespace
@@ -281,6 +279,8 @@ std::string describe(const RunRequest& request) {
   std::string line = fmt::format("{} of {}", counted(request.steps, "step"), side_name(request.side));
   if (request.first_step > 0) line += fmt::format(", in detail from step {}", *request.first_step);
   if (request.float32) line += ", in float32";
+  if (!request.pins.empty()) line += ", pinned";
+  if (!request.compiler.empty()) line += ", " + describe(request.compiler);
   if (request.feed != Feed()) line += ", with " + describe(request.feed);
   if (request.same_inputs)
     line += request.keep_values ? ", keeping each module's inputs" : ", and each module's inputs";

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,12 +23,14 @@ struct Window {
   int64_t first = 0;
   int64_t end = 0;
   bool float32 = false;
+  bool uncompiled = false;
 };
 
 // What all examinations have found so far.
 struct Evidence {
   std::vector<FedFinding> causes;
   std::vector<Finding> notes;
+  std::map<Side, std::set<CompilerSwitch>> compilers;  // of the runs that call torch.compile
 };
 
 struct Examined {

@@ -8,6 +8,7 @@
 
 #include "diagnose/investigate_fix.h"
 #include "diagnose/measure/tolerances.h"
+#include "experiments/compiler_stages.h"
 #include "experiments/examination.h"
 #include "finding/words.h"
 #include "strings/shell_word.h"
@@ -35,6 +36,16 @@ std::optional<int64_t> first_suspect_step(const Report& report) {
   return report.verdict == Verdict::inconclusive && !report.notes.empty() ? report.notes.front().step : std::nullopt;
 }
 
+std::string uncompiled_text(const Evidence& plain, const Report& report, const CompilerBlame& blame) {
+  if (!plain.causes.empty())
+    return blame.findings.empty() ? "These causes were found with compilation off, so they are not the compiler's."
+                                  : "The causes that don't name the compiler were found with compilation off.";
+  if (report.verdict != Verdict::identical && report.verdict != Verdict::rounding) return "";
+  return blame.findings.empty() && blame.is_settled
+             ? "With compilation off the runs agree, but no stage of the compiler was seen to bring a difference."
+             : "With compilation off the runs agree.";
+}
+
 class Investigation {
  public:
   Investigation(Runner& runner, const std::string& a, const std::string& b)
@@ -47,7 +58,7 @@ class Investigation {
   Report run(std::optional<int64_t> steps) {
     const int64_t detailed = std::min(steps.value_or(kExperimentSteps), kMostDetailedSteps);
     Examined last = examine_fully({0, detailed});
-    if (last.seconds_per_step > 0 && evidence_.causes.empty()) {
+    if (last.seconds_per_step > 0 && !has_cause()) {
       const int64_t end =
           steps.value_or(std::llround(std::min(kFollowedSteps, kFollowedSeconds / last.seconds_per_step)));
       try {
@@ -62,13 +73,63 @@ class Investigation {
   }
 
  private:
+  bool has_cause() const { return !evidence_.causes.empty() || !of_compiler_.empty(); }
+
+  Examined examine_fully(const Window& window) {
+    const std::vector<Finding> earlier_notes = evidence_.notes;
+    Examined compiled = examine_precisions(window, evidence_);
+    if (evidence_.compilers.empty() || (!has_cause() && compiled.report.verdict != Verdict::inconclusive))
+      return compiled;
+
+    // What stays with compilation off is the scripts' own, and shows there with its module, operator and line.
+    Evidence plain{.notes = earlier_notes};
+    Examined uncompiled;
+    try {
+      uncompiled = examine_precisions({.first = window.first, .end = window.end, .uncompiled = true}, plain);
+    } catch (const InputError& error) {
+      evidence_.notes.push_back(reason(
+          fmt::format("Running with compilation off failed, so the compiler is not ruled out: {}", error.what()), ""));
+      return compiled;
+    }
+    const CompilerBlame blame = examine_compiler(window, !plain.causes.empty());
+    of_compiler_ = blame.findings;
+    const bool is_explained = !plain.causes.empty() || !of_compiler_.empty();
+    if (is_explained) {
+      evidence_.causes = plain.causes;
+      evidence_.notes = plain.notes;
+    }
+    if (const std::string words = uncompiled_text(plain, uncompiled.report, blame); !words.empty())
+      evidence_.notes.push_back(reason(words, ""));
+    evidence_.notes.insert(evidence_.notes.end(), blame.notes.begin(), blame.notes.end());
+    return is_explained ? uncompiled : compiled;
+  }
+
+  CompilerBlame examine_compiler(const Window& window, bool has_other_cause) {
+    std::vector<CompiledRun> runs;
+    for (const auto& [side, has] : evidence_.compilers) {
+      // Late in a run, rounding has moved the weights apart.
+      runs.push_back({{.side = side,
+                       .command = side == Side::a ? commands_.a : commands_.b,
+                       .steps = window.end,
+                       .first_step = window.first,
+                       .feed = {.weights = window.first > 0, .reload_weights = window.first > 0}},
+                      has});
+    }
+    CompilerBlame blame = blame_compiler(runner_, runs, {.has_other_cause = has_other_cause});
+    if (!can_raise_ || std::ranges::count(blame.findings, Cause::compile_stage, &Finding::cause) > 0) return blame;
+    for (CompiledRun& run : runs) run.request.float32 = true;
+    CompilerBlame raised = blame_compiler(runner_, runs, {.has_other_cause = has_other_cause});
+    for (Finding& finding : raised.findings) finding.summary += " These runs were raised to float32.";
+    return raised.findings.size() > blame.findings.size() ? raised : blame;
+  }
+
   // A fault in a dtype shows only as the scripts run, and a small one only in float32.
-  Examined examine_fully(Window window) {
-    Examined own = examine(runner_, commands_, window, evidence_);
+  Examined examine_precisions(Window window, Evidence& evidence) {
+    Examined own = examine(runner_, commands_, window, evidence);
     if (!own.report.coverage.low_precision || own.report.verdict == Verdict::identical) return own;
     window.float32 = true;
     try {
-      Examined raised = examine(runner_, commands_, window, evidence_);
+      Examined raised = examine(runner_, commands_, window, evidence);
       if (raised.report.coverage.low_precision) return own;
       if (raised.report.verdict == Verdict::identical) raised.report.verdict = Verdict::rounding;
       raised.report.notes.push_back(
@@ -77,9 +138,9 @@ class Investigation {
       can_raise_ = true;
       return raised;
     } catch (const InputError& error) {
-      evidence_.notes.push_back(
+      evidence.notes.push_back(
           reason(fmt::format("Running in float32 failed, so a small fault may be hidden: {}", error.what()), ""));
-      runner_.tell("warning", evidence_.notes.back().summary);
+      runner_.tell("warning", evidence.notes.back().summary);
       return own;
     }
   }
@@ -105,7 +166,7 @@ class Investigation {
     if (!step && whole.coverage.resolution.value_or(1) > kSharpResolution) step = find_start(clean, end);
     if (step) {
       last = examine_fully({std::max<int64_t>(*step - kStepsAround, 1), std::min(*step + kStepsAround, end)});
-      if (evidence_.causes.empty()) add_new_causes(evidence_.causes, whole.findings, {});
+      if (!has_cause()) add_new_causes(evidence_.causes, whole.findings, {});
     }
     if (last.report.verdict == Verdict::identical) last.report.verdict = Verdict::rounding;
     take_coverage(whole, last.report);
@@ -136,6 +197,7 @@ class Investigation {
   Report final_report(Examined last) const {
     Report& report = last.report;
     report.findings = without_effects(evidence_.causes);
+    report.findings.insert(report.findings.end(), of_compiler_.begin(), of_compiler_.end());
     if (!report.findings.empty()) report.verdict = Verdict::diverged;
     if (report.findings.empty() && report.verdict == Verdict::diverged) report.verdict = Verdict::inconclusive;
     std::erase_if(report.notes, [&](const Finding& note) {
@@ -152,6 +214,7 @@ class Investigation {
   Runner& runner_;
   Commands commands_;
   Evidence evidence_;
+  std::vector<Finding> of_compiler_;
   bool can_raise_ = false;  // to float32
 };
 

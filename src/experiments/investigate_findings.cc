@@ -5,6 +5,9 @@
 namespace traindiff::experiments {
 namespace {
 
+// A jittered twin tracks harmless error within about 3 times, so it can't overturn a finding much further out.
+constexpr double kNearTolerance = 10;
+
 bool is_data_cause(const Finding& finding) { return family_of(finding.cause) == "data"; }
 
 bool names_no_cause(const Finding& finding) {
@@ -23,6 +26,12 @@ bool same_cause(const Finding& known, const Finding& other) {
 
 bool is_setup(const Finding& finding) {
   return finding.cause == Cause::init_weights || finding.cause == Cause::rng_stream || is_data_cause(finding);
+}
+
+bool is_near_tolerance(const Finding& finding) {
+  const auto error = number(finding.evidence, "error");
+  const auto tolerance = number(finding.evidence, "tolerance");
+  return !is_setup(finding) && error && tolerance && *error < kNearTolerance * *tolerance;
 }
 
 Feed feed_against(const Finding& finding, Feed feed) {

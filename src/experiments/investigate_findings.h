@@ -12,6 +12,9 @@ namespace traindiff::experiments {
 // Such a cause makes all later values differ, and so hides other causes until the reference's values are fed.
 bool is_setup(const Finding& finding);
 
+// Whether a measure of the noise could overturn it.
+bool is_near_tolerance(const Finding& finding);
+
 // `feed`, and what takes this finding away if it is a cause in the set-up.
 Feed feed_against(const Finding& finding, Feed feed);
 

@@ -11,6 +11,7 @@
 
 #include "diagnose/diff.h"
 #include "environment/variables.h"
+#include "experiments/compiler_switch.h"
 #include "trace/environment_log.h"
 #include "trace/recording.h"
 
@@ -62,6 +63,7 @@ struct RunRequest {
   bool same_inputs = false;                 // each module's are kept or fed too
   std::optional<std::string> operators_of;  // a module
   std::optional<std::vector<Override>> overrides;
+  std::set<CompilerSwitch> compiler;
 };
 
 // Only a request with `overrides`, even with an empty list, gets the environment, the variables and the features.
@@ -70,7 +72,9 @@ struct RunResult {
   Environment environment;                // of its first rank, at its end
   environment::VariableValues variables;  // all of them: never to be written down
   std::set<std::string> features;
-  double seconds_per_step = 0;  // 0 if the script ended by itself, or keep_values was not asked for
+  double seconds_per_step = 0;        // 0 if the script ended by itself, or keep_values was not asked for
+  std::set<CompilerSwitch> compiler;  // empty if it compiled nothing
+  bool draws = false;  // a forward pass drew the framework's random numbers; known only of a run with compilation off
 };
 
 class Runner {

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "align/job.h"
+#include "launch/compiler_plan.h"
 #include "launch/record.h"
 #include "launch/recorder_options.h"
 #include "privacy/error_text.h"
@@ -70,6 +71,19 @@ double seconds_per_step(const Recording& recording, int64_t steps) {
   }
   const bool was_stopped = reader.closing() && reader.closing()->reason == Closing::Reason::stopped;
   return last + 1 == steps && was_stopped && std::isfinite(quickest) ? quickest : 0;
+}
+
+bool draws_in_forward(const Recording& recording) {
+  const auto is_draw = [](const Event& event) {
+    return event.kind == Kind::random && event.slot != "start" && event.name != "python" && event.name != "numpy";
+  };
+  for (const fs::path& file : recording.files) {
+    Reader reader(file);
+    while (const std::optional<Step> step = reader.next()) {
+      if (std::ranges::any_of(step->events, is_draw)) return true;
+    }
+  }
+  return false;
 }
 
 RecorderOptions options_for(const RunRequest& request) {
@@ -147,16 +161,20 @@ std::string ProcessRunner::shell() const { return has_bash() ? "bash" : "sh"; }
 
 RunResult ProcessRunner::execute(const RunRequest& request) {
   const fs::path folder = folder_ / fmt::format("{}-{}", run_count(), side_name(request.side));
-  if (!request.overrides) {
-    RunResult result{record_in_shell(request, folder, {})};
-    if (request.keep_values) result.seconds_per_step = seconds_per_step(result.recording, request.steps);
-    return result;
-  }
+  const TemporaryFolder compiler_folder;
+  write_compiler_plan(compiler_folder.path(), request.compiler);
+  Variables settings{{"TRAINDIFF_COMPILER", compiler_folder.path()}};
   // Variables can hold secrets, so they never go into the folder that the user may keep.
-  const TemporaryFolder private_folder;
-  write_plan(private_folder.path() / "plan", *request.overrides);
-  RunResult result{record_in_shell(request, folder, {{"TRAINDIFF_EXPERIMENT", private_folder.path()}})};
-  read_observations(private_folder.path(), result);
+  std::optional<TemporaryFolder> private_folder;
+  if (request.overrides) {
+    write_plan(private_folder.emplace().path() / "plan", *request.overrides);
+    settings.emplace("TRAINDIFF_EXPERIMENT", private_folder->path());
+  }
+  RunResult result{record_in_shell(request, folder, std::move(settings))};
+  result.compiler = read_compiler_switches(compiler_folder.path());
+  result.draws = request.compiler.contains({experiments::SwitchKind::off}) && draws_in_forward(result.recording);
+  if (private_folder) read_observations(private_folder->path(), result);
+  if (request.keep_values) result.seconds_per_step = seconds_per_step(result.recording, request.steps);
   return result;
 }
 

@@ -11,6 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "snapshots"))
 import snapshot
 
 WITHOUT_SNAPSHOT = {
+    "compile.stage": "only reruns show it; test_compiler_stages.py has it",
     "memory.fragmentation": "only a GPU's allocator reserves memory; tests/cpp/diagnose/device_health_test.cc has it",
 }
 

@@ -32,7 +32,11 @@ def hold_settings() -> None:
 def is_off(feature: str) -> bool:
     """Also tells `bisect` that the program uses the feature."""
     _write(f"uses-{feature}", b"")
-    return feature in _trial().plan["off"]
+    return turns_off(feature)
+
+
+def turns_off(feature: str) -> bool:
+    return is_trial() and feature in _trial().plan["off"]
 
 
 def report_variables() -> None:

@@ -69,7 +69,8 @@ std::string operation_text(const Event& operation) {
 }
 
 bool blame_operation(const Place& place, const Incoming& incoming, Finding& finding) {
-  if (place.maker == nullptr) return false;
+  // An opaque call has the operators of all the modules inside it, and those of the other run's call are its own alone.
+  if (place.maker == nullptr || place.maker->a->opaque != place.maker->b->opaque) return false;
   const Operations& all_a = place.maker->a->operations;
   const Operations& all_b = place.maker->b->operations;
   const Operations in_a = suspects(all_a, place.tensors->a.front(), all_b, incoming);

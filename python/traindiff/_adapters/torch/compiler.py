@@ -216,7 +216,7 @@ def _apply_plan(backend: str, arguments: _Arguments) -> None:
         return
     if arguments["mode"] in _planned("mode"):
         arguments["mode"] = None
-    if _planned("option") or _planned("config") or _planned("setting"):
+    if _plan():
         arguments.update(options=_options(arguments), mode=None)
 
 
@@ -232,6 +232,9 @@ def _options(arguments: _Arguments) -> dict[str, object]:
         **{name: entries[name].default for name in _planned("config")},
         **{name: value for name, value in own.items() if name not in _planned("option")},
         **_settings(),
+        # No decomposition, pattern or operator's backward is in a graph's key. So a switched run must neither be given
+        # an earlier graph, nor leave its own. This turns AOTAutograd's cache off too.
+        "fx_graph_cache": False,
     }
 
 
@@ -253,12 +256,6 @@ def _watch_decompositions() -> None:
 
 def _selecting(select: Function) -> Function:
     left_out = _planned("decomposition")
-    if left_out:
-        # Its key has no decompositions in it. This run must neither get the ordinary graph, nor leave its own there.
-        from torch._functorch import config
-
-        if hasattr(config, "enable_autograd_cache"):
-            config.enable_autograd_cache = False
 
     def wrapper() -> object:
         with sys.modules[_INDUCTOR_CONFIG].patch(_settings()):

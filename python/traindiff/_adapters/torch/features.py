@@ -1,4 +1,4 @@
-"""Notes which features a program uses, and turns them off for a trial of `bisect`."""
+"""Notes which features a program uses, and turns them off for a trial of `bisect`. `compiler` has torch.compile."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ _Arguments = dict[str, Any]
 def install() -> None:
     edit_arguments(torch.autocast, "__init__", _mixed_precision)
     edit_arguments(internals.scaler_class(), "__init__", _mixed_precision)
-    edit_arguments(torch, "compile", _compilation)
     edit_arguments(data.DataLoader, "__init__", _loading)
     edit_arguments(data.DistributedSampler, "__init__", _shuffling)
 
@@ -26,11 +25,6 @@ def install() -> None:
 def _mixed_precision(arguments: _Arguments) -> None:
     if arguments["enabled"] and is_off("amp"):
         arguments["enabled"] = False
-
-
-def _compilation(arguments: _Arguments) -> None:
-    if not arguments["disable"] and is_off("compile"):
-        arguments["disable"] = True
 
 
 def _shuffling(arguments: _Arguments) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from .._core import Fingerprint, Kind, Role
@@ -180,7 +180,7 @@ class Forward:
             return
         place = step.models.place(module) or step.models.adopt(module)
         if place is None:
-            self._note_loss_module(module)
+            self.note_loss_module(module)
             self._note_loss_targets(module, inputs)
             return
 
@@ -293,7 +293,7 @@ class Forward:
             return
         step = self._step
         place = step.models.place(module) or step.models.adopt_child(module, parent.place.model)
-        self._note_loss_module(module)
+        self.note_loss_module(module)
         if place is None or place[:2] == parent.place[:2]:  # built on the fly, or inside its wrapper
             parent.repeats += parent.module is module
             parent.opaque |= place is not None and self._framework.is_compiled(module)
@@ -310,7 +310,7 @@ class Forward:
         self._note_cut(Kind.input, call, search)
         self._record_inputs(call, inputs)
 
-    def _note_loss_module(self, module: Module) -> None:
+    def note_loss_module(self, module: Module) -> None:
         if self._step.detailed and is_loss(module):
             self.loss_settings = {**self._framework.settings(module), "@class": type(module).__name__}
 
@@ -325,7 +325,7 @@ class Forward:
     def note_taken_target(self, function: str, fingerprints: Fingerprints, attributes: Attributes | None) -> None:
         self.loss_targets.setdefault(self._session.micro_batch, []).append((function, fingerprints, attributes))
 
-    def _open(self, call: Call, arguments: Search, more: Attributes | None = None) -> None:
+    def _open(self, call: Call, arguments: Search, more: Mapping[str, Value] | None = None) -> None:
         framework, inputs = self._framework, arguments.tensors
         self._calls += 1
         call.id = self._calls
@@ -361,11 +361,11 @@ class Forward:
         self, kind: Kind, name: str, slot: str, tensor: Tensor, batch_sizes: tuple[int, ...], call: int
     ) -> None:
         if fingerprints := self.activation(tensor, batch_sizes):
-            self._step.emit(kind, name, slot, self._made_by(kind, tensor), fingerprints, call)
+            self._step.emit(kind, name, slot, self._made_by(kind, tensor, call), fingerprints, call)
         else:
             self._note_unread(kind, name, self._framework.why_unreadable(tensor))
 
-    def _made_by(self, kind: Kind, tensor: Tensor) -> Attributes | None:
+    def _made_by(self, kind: Kind, tensor: Tensor, call: int) -> Attributes | None:
         """Where more code has made a tensor than the calls around it show."""
         return None
 

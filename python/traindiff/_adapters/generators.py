@@ -6,9 +6,10 @@ import pickle
 import random
 import sys
 import zlib
+from collections.abc import Mapping
 
 from .._core import Kind
-from .._session import Attributes, Session, Value
+from .._session import Session, Value
 from .framework import Framework
 
 
@@ -39,7 +40,7 @@ class Generators:
         for name, state in self._framework.generator_states():
             self._note(name, when, state)
 
-    def note_draw(self, more: Attributes) -> None:
+    def note_draw(self, more: Mapping[str, Value]) -> None:
         """Of code that has run already, among other draws. The host's state stands in where no device has one."""
         *earlier, (name, state) = self._framework.generator_states()
         for other, its_state in earlier:
@@ -51,7 +52,7 @@ class Generators:
         """One hash of the framework's own."""
         return sum(state for _, state in self._framework.generator_states())
 
-    def _note(self, name: str, when: str, state: int, more: Attributes | None = None) -> None:
+    def _note(self, name: str, when: str, state: int, more: Mapping[str, Value] | None = None) -> None:
         if self._last.get(name) == state:
             return
         self._last[name] = state

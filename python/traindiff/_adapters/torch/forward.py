@@ -55,9 +55,10 @@ class Call(calls.Call):
             for edge in graph.edges(tensor):
                 self.edges.setdefault(edge, (slot, tuple(tensor.shape)))
 
-    def span_of(self, calls: Iterable[int]) -> dict[str, Value]:
-        """For one of its tensors, which the fused code of the calls with these ids has made."""
-        return {"@span": " ".join(str(each - self.id) for each in sorted(calls) if each)}
+
+def span_attribute(call: int, fused: Iterable[int]) -> dict[str, Value]:
+    """For a tensor of the call with that id, which the fused code of the calls with these has made."""
+    return {"@span": " ".join(str(each - call) for each in sorted(fused) if each)}
 
 
 class Forward(forward.Forward):
@@ -111,6 +112,10 @@ class Forward(forward.Forward):
     def innermost(self) -> Call | None:
         return cast(Call, self._stack[-1]) if self._stack else None
 
+    @property
+    def next_id(self) -> int:
+        return self._calls + 1
+
     def may_follow_graph(self, frame: FrameType) -> bool:
         if self.is_in_graph or (self._stack and self._thread != threading.get_ident()):
             return False
@@ -133,9 +138,9 @@ class Forward(forward.Forward):
         if call.id:
             self._session.annotate_later(call.event, lambda: attributes)
 
-    def open_compiled(self, module: Module, place: Place, attributes: Attributes) -> Call:
+    def open_compiled(self, module: Module, place: Place, attributes: dict[str, Value]) -> Call:
         call = Call(module, sys._getframe(), place, opaque=False)
-        self._note_loss_module(module)
+        self.note_loss_module(module)
         self._stack.append(call)
         self._open(call, Search(self._framework, ARGUMENTS), attributes)
         return call
@@ -159,9 +164,6 @@ class Forward(forward.Forward):
         self._generates = False
         self.tokens.end()
 
-    def note_unnamed(self, module: Module) -> None:
-        self._note_loss_module(module)
-
     def note_result(self, tensor: torch.Tensor, span: list[int], is_read_inside: bool) -> None:
         if span or is_read_inside:
             reference = TensorRef(tensor)
@@ -172,17 +174,13 @@ class Forward(forward.Forward):
         known = self._graph_results.get(id(tensor))
         return known[1:] if known is not None and known[0]() is tensor else ([], False)
 
-    def _made_by(self, kind: Kind, tensor: torch.Tensor) -> Attributes | None:
+    def _made_by(self, kind: Kind, tensor: torch.Tensor, call: int) -> Attributes | None:
         if not self._graph_results or (kind is not Kind.input and kind is not Kind.output):
             return None
         span = self._graph_result(tensor)[0]
-        attributes = self._recording.span_of(span) if span else None
+        attributes = span_attribute(call, span) if span else None
         span.clear()  # only where it is first recorded
         return attributes
-
-    def _record_tensors(self, kind: Kind, call: calls.Call, tensors: Tensors) -> None:
-        self._recording = cast(Call, call)
-        super()._record_tensors(kind, call, tensors)
 
     def _note_if_opaque(self, call: Call) -> None:
         """A compiled module whose graphs have no plans, and so have hidden its children."""
@@ -347,11 +345,8 @@ class Forward(forward.Forward):
             own.lazy = any(isinstance(each, torch.nn.modules.lazy.LazyModuleMixin) for _, each in modules)
         self._record_tensors(Kind.input, call, inputs)
         own.note_edges(inputs)
-        if self._operations is not None:
-            if self._operations.wants(call.name):
-                self._operations.start(call)
-            if internals.is_compiled(call.module):
-                self._operations.note_compiled()
+        if self._operations is not None and self._operations.wants(call.name):
+            self._operations.start(call)
 
     def _listen(self, call: calls.Call, outputs: Tensors) -> dict[str, Value]:
         own = cast(Call, call)

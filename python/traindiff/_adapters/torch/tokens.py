@@ -155,8 +155,10 @@ class Tokens:
             self._trained.append(self._pass)
             self._first_calls.append(call)
 
-    def read(self, kind: Kind, name: str, slot: str, tensor: torch.Tensor, call: int = 0) -> None:
-        """`call` is 0 in a pass that goes on with earlier sequences."""
+    def read(
+        self, kind: Kind, name: str, slot: str, tensor: torch.Tensor, call: int = 0, is_lent: bool = False
+    ) -> None:
+        """`call` is 0 in a pass that goes on with earlier sequences. A lent tensor's memory is soon used again."""
         is_gradient = kind is Kind.input_gradient or kind is Kind.output_gradient
         current = self._pass_of(call) if is_gradient else self._pass
         if current is None or type(tensor) is not torch.Tensor or "mask" in slot or not has_plain_values(tensor):
@@ -172,7 +174,7 @@ class Tokens:
         if is_gradient and rows.numel() == current.columns * shape[-1] and current.rows > 1:
             return
         in_part = _is_outside_layers(name)
-        if kind is Kind.output and rows.is_floating_point():
+        if kind is Kind.output and rows.is_floating_point() and not is_lent:
             self._note_output(current, name, slot, rows)
         if current.has_gradients:
             self._hand_over(rows, functools.partial(self._emit_sums, current, (kind, name, slot), call, in_part))

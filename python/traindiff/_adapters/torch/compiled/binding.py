@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from torch.nn import Module
 
+from ...._core import Kind
 from ...._introspection import is_a
 from ...models import Models, Place
 from ..code import Operator
 from .flow import Owner
 from .plan import Plan
+
+
+class Use(NamedTuple):
+    """One of the places at which a tensor or its gradient is recorded."""
+
+    kind: Kind
+    call: int
+    slot: str
 
 
 class Binding:
@@ -34,12 +44,16 @@ class Binding:
             self.operators[self.owners[index]] += call.operators
         self.outermost = [index for index, caller in self.callers.items() if caller is None]
         self.batch = self._find_batch() if around is None else set()
-        self._leaves = self.places.keys() - self.callers.values()
+        self.leaves = self.places.keys() - self.callers.values()
+        self.uses: dict[int, list[Use]] = {}  # by a tensor's place in the plan
         self._returned_by: dict[int, list[int]] = collections.defaultdict(list)  # by a vertex
-        for index in self._leaves:
-            for _, number in plan.calls[index].outputs:
-                if number is not None:
-                    self._returned_by[plan.tensors[number].vertex].append(index)
+        for index in self.places:
+            for kind, slots in ((Kind.input, plan.calls[index].inputs), (Kind.output, plan.calls[index].outputs)):
+                for slot, number in slots:
+                    if number is not None:
+                        self.uses.setdefault(number, []).append(Use(kind, index, slot))
+                    if number is not None and kind is Kind.output and index in self.leaves:
+                        self._returned_by[plan.tensors[number].vertex].append(index)
         self._spans: dict[tuple[int, bool, frozenset[int]], set[Owner]] = {}
 
     def _find_batch(self) -> set[int]:
@@ -61,6 +75,9 @@ class Binding:
             flow = self._plan.flow
             vertices = flow.ahead(vertex, known) if is_gradient else flow.behind(vertex, known)
             self._spans[key] = {self.owners[flow.owners[each]] for each in vertices}
+            # What leaves the graph gets a part of its gradient from the code around it.
+            if is_gradient and not ({vertex} | (vertices - known)).isdisjoint(self._plan.result_vertices):
+                self._spans[key].add(None)
             # A layer that only hands its input on may do more in the other run.
             passed: Iterable[int] = () if is_gradient else vertices - {vertex}
             self._spans[key].update(index for each in passed for index in self._returned_by.get(each, ()))

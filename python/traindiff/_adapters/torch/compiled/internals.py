@@ -117,7 +117,7 @@ def object_of(variable: Variable) -> object:
 def source_of(variable: Variable) -> str:
     """An expression for it, in the names of `scope_of_sources`."""
     name = getattr(variable.source, "name", "None")
-    return name if isinstance(name, str) else name()  # type: ignore[no-any-return]
+    return name if isinstance(name, str) else str(name())
 
 
 def scope_of_sources(local_names: object, global_names: object) -> dict[str, object]:
@@ -209,6 +209,9 @@ def compiles_backward_passes() -> bool:
 
 
 # AOTAutograd
+
+# The one autograd node of a whole graph.
+BACKWARD_NODE = "CompiledFunction"
 
 
 def is_tracing_operators() -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import sys
@@ -15,14 +14,13 @@ from torch.nn import Module
 from ...._core import Kind, Role
 from ...._session import Value
 from ...step import Fingerprints
-from .. import graph
 from .. import internals as torch_internals
-from ..forward import Call, Forward
+from ..forward import Call, Forward, span_attribute
 from ..guard import guarded
 from ..step import Step
-from . import internals, taps
 from .binding import Binding
 from .flow import Owner
+from .gradients import Gradients
 from .plan import Plan, Slots
 from .taps import TAPS, mark_of
 
@@ -39,8 +37,12 @@ class Run:
         self._around = forward.innermost
         self._calls: dict[Owner, Call] = {} if self._around is None else {None: self._around}
         self._taken: dict[int, Fingerprints] = {}  # by a tensor's place in the plan
-        self._gradients: dict[int, Fingerprints] = {}
-        self._known: frozenset[int] = frozenset()  # the vertices of the tensors that were read, and then of gradients
+        self._received: set[int] = set()
+        self._fingerprinted: set[int] = set()
+        self._in_shape = functools.partial(_in_shape, plan, self._sizes)
+        self._gradients: Gradients | None = None
+        self._token_calls: dict[int, int] = {}
+        self._known: frozenset[int] = frozenset()  # the vertices of the tensors that were read
         self._placed: set[int] = set()  # the tensors that have been recorded with their spans
         self._targets = {target.tensor for target in plan.targets}
         self._is_detailed = False
@@ -53,7 +55,7 @@ class Run:
             self._start_outermost(binding.outermost[0])
         innermost = self._forward.innermost
         self._is_detailed = innermost is not None and not innermost.opaque
-        self._index, self._batch_sizes = step.session.recorder.step, step.batch_sizes
+        self._batch_sizes = step.batch_sizes
         # The graph may change their buffers.
         for index in binding.places if self._is_detailed else binding.outermost if self._around is None else ():
             if binding.places[index].model not in step.used:
@@ -61,51 +63,47 @@ class Run:
         wanted: Iterable[int | None] = range(len(plan.tensors))
         if self._is_detailed:
             step.generators.check("before")
+            self._gradients = Gradients(step, self._forward, plan, binding, self._in_shape)
         else:
             outermost = (plan.calls[index] for index in binding.outermost if self._around is None)
             calls = (call for call in outermost if step.detailed or not call.attributes["@gradients"])
             wanted = (*binding.batch, *self._targets, *(number for call in calls for _, number in call.outputs))
-        TAPS.wanted = {mark_of(number, False) for number in wanted if number is not None}
+        self._fingerprinted = {number for number in wanted if number is not None}
+        self._token_calls = self._follow_tokens()
+        TAPS.wanted = {mark_of(number, False) for number in (binding.uses if self._token_calls else ())}
+        TAPS.wanted |= {mark_of(number, False) for number in self._fingerprinted}
         TAPS.receive = functools.partial(guarded, step.session, self._receive)
         self._forward.is_in_graph = True
 
-    def _receive(self, mark: int, tensor: torch.Tensor) -> None:
-        number, is_gradient = divmod(mark, 2)
+    def _receive(self, mark: int, buffer: torch.Tensor) -> None:
+        number = mark // 2
         self._has_taps = True
-        planned = self._plan.tensors[number]
-        fitting = self._in_shape(number, tensor)
-        if fitting is None or number in (self._gradients if is_gradient else self._taken):
+        if number in self._received or (tensor := self._in_shape(number, buffer)) is None:
             return
-        if is_gradient:
-            if self._forward.listening and self._index == self._step.session.recorder.step:
-                self._gradients[number] = self._step.by_sample(fitting, Role.activation, self._batch_sizes)
-            return
+        self._received.add(number)
         is_batch = number in self._binding.batch or number in self._targets
-        if planned.result is None or is_batch:
-            self._taken[number] = self._step.by_sample(
-                fitting, Role.batch if is_batch else Role.activation, self._batch_sizes
-            )
-        if self._is_detailed and tensor.grad_fn is not None:  # the graph runs as it was traced
-            taps.on_gradient(tensor, functools.partial(self._receive_alone, mark_of(number, True)))
+        if is_batch or (number in self._fingerprinted and self._plan.tensors[number].result is None):
+            role = Role.batch if is_batch else Role.activation
+            self._taken[number] = self._step.by_sample(tensor, role, self._batch_sizes)
+        self._sum_by_sequence(number, tensor)
+        if self._gradients is not None and buffer.grad_fn is not None:
+            self._gradients.hook(number, buffer)
 
-    def _receive_alone(self, mark: int, gradient: torch.Tensor) -> None:
-        self._receive(mark, gradient)
-        self._record_gradients()
+    def _follow_tokens(self) -> dict[int, int]:
+        """The id that each inner call is going to get, or 0 in a pass that goes on with earlier sequences."""
+        binding = self._binding
+        if not self._forward.tokens.follows_modules or (self._around is None and len(binding.outermost) != 1):
+            return {}
+        inner = [index for index in binding.places if self._around is not None or binding.callers[index] is not None]
+        return {index: self._forward.next_id + place if self._is_detailed else 0 for place, index in enumerate(inner)}
 
-    def _in_shape(self, number: int, tensor: torch.Tensor) -> torch.Tensor | None:
-        """A tap may be on what the tensor is a view of. None if a pass has moved its mark to other values."""
-        planned = self._plan.tensors[number]
-        shape = planned.shape
-        if any(type(size) is not int for size in shape):
-            sizes = [size if type(size) is int else size.xreplace(self._sizes) for size in shape]
-            shape = tuple(int(size) if getattr(size, "is_number", True) else -1 for size in sizes)
-        if tensor.dtype != planned.dtype or shape.count(-1) > 1:
-            return None
-        if tensor.shape == shape:
-            return tensor
-        with torch_internals.unobserved(), contextlib.suppress(RuntimeError):
-            return tensor.reshape(shape)
-        return None
+    def _sum_by_sequence(self, number: int, tensor: torch.Tensor) -> None:
+        for kind, index, slot in self._binding.uses.get(number, ()) if self._token_calls else ():
+            # Of integers, only those tell something that a layer looks up.
+            is_telling = tensor.is_floating_point() or (kind is Kind.input and index in self._binding.leaves)
+            if is_telling and index in self._token_calls:
+                name = self._binding.places[index].name
+                self._forward.tokens.read(kind, name, slot, tensor, self._token_calls[index], is_lent=True)
 
     def end(self, results: Sequence[Any] | None) -> None:
         """`results` is None if the graph has raised an error."""
@@ -118,6 +116,9 @@ class Run:
         self._results = results
         nodes = range(self._first_node, torch_internals.next_sequence_number())
         self._forward.note_graph(self._around, nodes, binding.operators[None])
+        for number in binding.uses.keys() - self._received if self._token_calls else ():
+            if (tensor := self._tensor(number)) is not None:
+                self._sum_by_sequence(number, tensor)
         if self._is_detailed:
             self._note_readable()
         if self._is_detailed or self._around is None:
@@ -127,18 +128,15 @@ class Run:
                 if index in binding.places and (self._is_detailed or binding.callers[index] is None):
                     (self._start if is_start else self._finish)(index)
                 elif is_start and self._forward.innermost is None and index in self._modules:
-                    self._forward.note_unnamed(self._modules[index])
+                    self._forward.note_loss_module(self._modules[index])
         if plan.ends_with_draw:
             self._note_draw()
         for function, reduction, number in plan.targets:
             if fingerprints := self._taken.get(number) or self._read_target(number):
                 self._forward.note_taken_target(function, fingerprints, {"@reduction": reduction})
-        if self._is_detailed:
+        if self._gradients is not None:
             self._describe_results()
-            self._listen(results)
-        # Autograd's hooks keep this run alive.
-        self._args, self._results, self._modules, self._taken = (), (), {}, {}
-        self._known, self._placed = frozenset(), set()
+            self._gradients.listen(self._calls, results, self._first_node)
 
     def _read_target(self, number: int) -> Fingerprints:
         tensor = self._tensor(number)
@@ -241,17 +239,17 @@ class Run:
                 self._taken[number] = self._forward.activation(self._tensor(number), self._batch_sizes)
             elif planned.is_data and number not in self._placed and number not in self._binding.batch:
                 self._forward.note_data(self._taken[number])
-            span = None if planned.argument is not None else self._span(number, False, call, maker)
+            span = None if planned.argument is not None else self._span(number, call, maker)
             self._step.emit(kind, call.name, slot, span, self._taken[number], call.id)
 
-    def _span(self, number: int, is_gradient: bool, call: Call, maker: Owner) -> dict[str, Value] | None:
+    def _span(self, number: int, call: Call, maker: Owner) -> dict[str, Value] | None:
         """Only where a tensor is first recorded, and only if more code than `maker`'s has made it."""
         vertex = self._plan.tensors[number].vertex
         if number in self._placed or vertex < 0:
             return None
         self._placed.add(number)
-        owners = self._binding.span(vertex, is_gradient, self._known)
-        return None if owners <= {maker} else call.span_of(self._ids(owners))
+        owners = self._binding.span(vertex, False, self._known)
+        return None if owners <= {maker} else span_attribute(call.id, self._ids(owners))
 
     def _ids(self, owners: Iterable[Owner]) -> list[int]:
         return [self._calls[owner].id for owner in owners if owner in self._calls]
@@ -264,50 +262,18 @@ class Run:
                 span = [] if is_planned else self._ids(self._binding.span(vertex, False, self._known))
                 self._forward.note_result(tensor, span, is_read_inside=bool(self._plan.flow.readers[vertex]))
 
-    # Backward
 
-    def _listen(self, results: Sequence[Any]) -> None:
-        self._places: dict[int, list[tuple[Kind, int, str]]] = collections.defaultdict(list)
-        for index, is_start, _ in self._plan.moments:
-            if is_start or index not in self._calls or not self._calls[index].id:
-                continue
-            planned = self._plan.calls[index]
-            for slot, number in planned.input_gradients:
-                self._places[number].append((Kind.input_gradient, index, slot))
-            is_outermost = self._around is None and self._binding.callers[index] is None
-            for slot, number in planned.output_gradients:
-                tensor = self._plan.tensors[number]
-                if not is_outermost or tensor.result is None or self._plan.flow.readers[tensor.vertex]:
-                    self._places[number].append((Kind.output_gradient, index, slot))
-        if not self._places or internals.compiles_backward_passes():
-            return
-        roots = (each.grad_fn for each in results if isinstance(each, torch.Tensor))
-        for node in graph.made_after(roots, self._first_node):
-            if graph.operator_name(node) == "CompiledFunction":
-                node.register_prehook(self._before_backward)
-                node.register_hook(self._after_backward)
-
-    def _before_backward(self, _gradients: object) -> None:
-        TAPS.wanted = {mark_of(number, True) for number in self._places}
-        TAPS.receive = functools.partial(guarded, self._step.session, self._receive)
-
-    def _after_backward(self, _inputs: object, _outputs: object) -> None:
-        TAPS.wanted, TAPS.receive = frozenset(), None
-        guarded(self._step.session, self._record_gradients)
-
-    def _record_gradients(self) -> None:
-        gradients, self._gradients = self._gradients, {}
-        tensors = self._plan.tensors
-        self._known |= {tensors[number].vertex for number in gradients if number in self._places}
-        for number in sorted(gradients, key=lambda each: -tensors[each].vertex):
-            places = self._places.get(number, ())
-            for kind, index, slot in sorted(places, key=lambda place: place[0] is Kind.output_gradient):
-                call = self._calls[index]
-                maker = index if kind is Kind.input_gradient else self._binding.callers[index]
-                self._step.emit(
-                    kind, call.name, slot, self._span(number, True, call, maker), gradients[number], call.id
-                )
-
-
-for _hook in (Run._before_backward, Run._after_backward):
-    torch_internals.keep_from_compiler(_hook, callees_too=True)
+def _in_shape(plan: Plan, sizes: Mapping[Any, int], number: int, tensor: torch.Tensor) -> torch.Tensor | None:
+    """A tap may be on what the tensor is a view of. None if a pass has moved its mark to other values."""
+    planned = plan.tensors[number]
+    shape = planned.shape
+    if any(type(size) is not int for size in shape):
+        known = (size if type(size) is int else size.xreplace(sizes) for size in shape)
+        shape = tuple(int(size) if getattr(size, "is_number", True) else -1 for size in known)
+    if tensor.dtype != planned.dtype or shape.count(-1) > 1:
+        return None
+    if tensor.shape == shape:
+        return tensor
+    with torch_internals.unobserved(), contextlib.suppress(RuntimeError):
+        return tensor.reshape(shape)
+    return None

@@ -202,7 +202,7 @@ class Trace:
             has_gradient=example.grad_fn is not None,
             is_changed=_version(example) > 0,
         )
-        node = seen.node if seen.version else reader.first_nodes.get(id(example), seen.node)
+        node: Node = seen.node if seen.version else reader.first_nodes.get(id(example), seen.node)
         tensor.vertex = reader.vertices.get(node, -1)
         is_final = seen.version == _version(example)
         if node.op == "placeholder" and not seen.version:

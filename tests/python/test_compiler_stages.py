@@ -107,6 +107,13 @@ def test_a_wrong_pass_is_put_on_inductor_and_its_option(investigate, plant, opti
 
 
 @pytest.mark.long
+def test_a_compiled_function_that_is_never_called_starts_no_search(investigate):
+    report = investigate("--plant factor --then 'torch.compile(lambda: 0)'")
+    assert report["findings"][0]["evidence"]["operator_b"] == "mul"
+    assert not [note for note in report["notes"] if "compilation" in note["summary"]]
+
+
+@pytest.mark.long
 def test_a_back_end_of_the_scripts_own_is_the_stage_after_dynamo(investigate):
     assert stage_of(investigate("--backend custom"))[0] == "backend"
 

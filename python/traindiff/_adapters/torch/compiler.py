@@ -38,7 +38,8 @@ _NEED_COMPILING = tuple(
 _DECOMPOSITIONS = "torch._inductor.decomposition"
 _INDUCTOR_CONFIG = "torch._inductor.config"
 
-_found: set[str] = set()
+_found: dict[str, bool] = {}  # each line, and whether it is written
+_has_compiled = False
 _off: list[Session] = []  # the recordings for which nothing is compiled
 _has_warned = False
 
@@ -69,10 +70,17 @@ def _planned(kind: str) -> dict[str, str]:
 def _note(kind: str, name: str, value: object = "") -> None:
     """A text or an object could be private, and is left out."""
     line = f"{kind}\t{name}\t{value if value is None or type(value) in (bool, int, float) else ''}\n"
-    if line not in _found and _folder():
-        _found.add(line)
+    _found.setdefault(line, False)
+    _write_found()
+
+
+def _write_found() -> None:
+    """Not until something is compiled: libraries decorate functions that a program may never call."""
+    new = [line for line, is_written in _found.items() if not is_written]
+    if new and _has_compiled:
+        _found.update(dict.fromkeys(new, True))
         with contextlib.suppress(OSError), open(os.path.join(_folder(), "found"), "a", encoding="utf-8") as file:
-            file.write(line)
+            file.write("".join(new))
 
 
 @functools.cache
@@ -173,6 +181,7 @@ def _name_of(backend: object) -> str:
 
 
 def _note_arguments(backend: str, arguments: _Arguments) -> None:
+    _await_compiling()
     _note("backend", backend)
     _note("dynamic", "dynamic", arguments["dynamic"])
     if backend == "inductor":
@@ -180,21 +189,29 @@ def _note_arguments(backend: str, arguments: _Arguments) -> None:
             _note("mode", arguments["mode"])
         for name, value in (arguments["options"] or {}).items():
             _note("option", name, value)
-        _watch_config()
     elif backend == _STAGES[2]:
         _watch_decompositions()
 
 
-@functools.cache
-def _watch_config() -> None:
-    """A script may change it until its compiled code first runs. After that, Inductor's own changes could show."""
+def _await_compiling() -> None:
+    """At each call of torch.compile, since `torch.compiler.reset` forgets the callbacks."""
     import torch._dynamo
 
-    if hasattr(torch._dynamo, "on_compile_start"):
-        torch._dynamo.on_compile_start(lambda *_: attempt(_note_config))
+    if not hasattr(torch._dynamo, "on_compile_start"):
+        _begin_compiling()
+    elif not _has_compiled:
+        torch._dynamo.on_compile_start(lambda *_: attempt(_begin_compiling))
 
 
-@functools.cache
+def _begin_compiling() -> None:
+    """A script may change Inductor's configuration until now. Later, Inductor's own changes could show in it."""
+    global _has_compiled
+    if not _has_compiled:
+        _has_compiled = True
+        _note_config()
+        _write_found()
+
+
 def _note_config() -> None:
     """Older releases keep no entries, and so give nothing."""
     config: Any = sys.modules.get(_INDUCTOR_CONFIG)

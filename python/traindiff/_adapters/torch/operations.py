@@ -34,7 +34,6 @@ class Operations:
         self._mode = internals.watch_operators(self._run)
         self._makers: dict[_Address, int] = {}  # the number of the operator that made a view, or last wrote a storage
         self._counted = (-1, 0)  # a step, and its operators so far
-        self._warned = False
         self.scope: object = None  # the call that is being watched
 
     def wants(self, name: str) -> bool:
@@ -53,11 +52,6 @@ class Operations:
         if self.scope is scope:
             self.scope = None
             self._mode.__exit__(None, None, None)
-
-    def note_compiled(self) -> None:
-        if self.scope is not None and not self._warned:
-            self._warned = True
-            sys.stderr.write("traindiff: at --level op compiled code runs uncompiled, so its bits may change\n")
 
     def _run(self, operator: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         result = operator(*args, **kwargs)

@@ -41,7 +41,7 @@ CTEST := ctest --output-on-failure --no-tests=error -j 2
 LOCKED := mkdir -p build && flock build/.lock
 
 .PHONY: setup setup-venv packages build demo test test-sanitized test-long test-mindspore test-vllm test-gpu format
-.PHONY: lint lint-python lint-cpp bench bench-gpu fuzz zoo zoo-conditions snapshots
+.PHONY: lint lint-python lint-cpp bench bench-gpu fuzz zoo zoo-conditions zoo-compiled snapshots
 
 # System packages, .venv with PyTorch and PaddlePaddle, and .venv/bin/traindiff.
 setup-venv:
@@ -110,6 +110,7 @@ format: setup-venv
 bench: build $(MSPROBE_VENV)/.requirements
 	python bench/kernel.py
 	python bench/step.py
+	python bench/compiled.py
 	python bench/peers.py
 	python bench/files.py
 	python bench/ranks.py
@@ -136,6 +137,10 @@ zoo: setup-venv
 # The table of docs/accuracy.md. It takes about an hour on two cores.
 zoo-conditions: setup-venv
 	python zoo/conditions.py --investigate
+
+# The table of docs/compiled.md. Building Inductor's kernels takes most of its hour.
+zoo-compiled: setup-venv
+	python zoo/conditions.py --conditions '*compiled'
 
 # Rewrites the reports that tests/python/test_snapshots.py expects, and the page that the rules' explanations make.
 snapshots: setup-venv

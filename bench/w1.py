@@ -17,12 +17,18 @@ W1 = {
 
 
 def llama(
-    sizes: dict[str, int] = W1, batch: tuple[int, int] = (8, 128), device: str = "cpu", autocast: bool = False
+    sizes: dict[str, int] = W1,
+    batch: tuple[int, int] = (8, 128),
+    device: str = "cpu",
+    autocast: bool = False,
+    compiled: bool = False,
 ) -> tuple[torch.nn.Module, Callable[[], None]]:
     """The model, and one step of its training."""
     torch.manual_seed(0)
     with torch.device(device):
         model = LlamaForCausalLM(LlamaConfig(use_cache=False, **sizes))
+    if compiled:
+        model.compile()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
 
     def step() -> None:

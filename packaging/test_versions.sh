@@ -9,6 +9,7 @@ export OMP_NUM_THREADS=1
 ALWAYS="not (llama or gpt2 or hf_trainer or lightning or every_cause)"
 # These need more of PyTorch on a CPU than 2.1 has: a loss scaler, a fused optimizer, or products in float16.
 BEFORE_2_3="$ALWAYS and not (loss_scaler or (no_bit and accumulation) or (jitter and dtype3))"
+COMPILED="not (inductor- or bits or job or python or cached)"
 ZOO=('adam*' 'amp_*' 'backward_*' 'checkpointing*' 'clip*' 'compiled*' 'data_[a-e]*' 'grad_[a-h]*' 'loss_[b-s]*' 'mode_*'
   'precision_*' 'rng_*' parallel_ddp parallel_ddp_compiled parallel_ddp_no_sampler parallel_zero)
 
@@ -24,7 +25,7 @@ status=0
 tests() { "$pytorch/bin/python" -m pytest --quiet --tb=short "$@" || status=1; }
 zoo() { "$pytorch/bin/python" zoo/score.py --runnable --strict --same-bits --jobs "${JOBS:-2}" "$@" || status=1; }
 
-for release in ${*:-1.13.1 2.1.0 2.1.2 $NEWEST}; do
+for release in ${*:-1.13.1 2.1.0 2.1.2 2.7.1 $NEWEST}; do
   case $release in
   1.13.1)
     install "$release" $OLDEST_PYTHON
@@ -39,12 +40,17 @@ for release in ${*:-1.13.1 2.1.0 2.1.2 $NEWEST}; do
     tests tests/python/test_{feeding,same_bits}.py -k "$BEFORE_2_3"
     zoo "${ZOO[@]}"
     ;;
+  2.7.1) # The oldest whose compiled code is seen.
+    install "$release" 3.11
+    tests tests/python/test_compiled.py -k "$COMPILED"
+    ;;
   "$NEWEST")
     install "$release" $PYTHON_OF_NEWEST
     tests tests/python/test_{api,diff,fingerprint,releases,same_bits}.py -k "$ALWAYS"
+    tests tests/python/test_compiled.py -k "$COMPILED"
     zoo "${ZOO[@]}" parallel_{1f1b,fsdp1_flat,fsdp2,fsdp2_divided_again,tensor,zero_bubble}
     ;;
-  *) fail "RELEASES has '$release'. Choose from 1.13.1, 2.1.0, 2.1.2 and $NEWEST." ;;
+  *) fail "RELEASES has '$release'. Choose from 1.13.1, 2.1.0, 2.1.2, 2.7.1 and $NEWEST." ;;
   esac
 done
 exit $status

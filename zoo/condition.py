@@ -13,9 +13,10 @@ class Condition:
     precision: str
     kernel: bool = False  # b also has a harmless kernel change, from step 0.
     late: bool = False
+    compiled: bool = False  # b's models are compiled with Inductor.
 
     def __str__(self) -> str:
-        return self.precision + "+kernel" * self.kernel + "+late" * self.late
+        return self.precision + "+kernel" * self.kernel + "+late" * self.late + "+compiled" * self.compiled
 
     @staticmethod
     def parse(name: str) -> "Condition":
@@ -23,9 +24,9 @@ class Condition:
 
     @property
     def same_kernel(self) -> "Condition":
-        return replace(self, kernel=False)
+        return replace(self, kernel=False, compiled=False)
 
 
 ALL = [
     Condition(precision, kernel, late) for late in (False, True) for kernel in (False, True) for precision in PRECISIONS
-]
+] + [Condition(precision, compiled=True) for precision in ("float32", "autocast")]

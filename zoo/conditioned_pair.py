@@ -57,13 +57,20 @@ class Pair:
         return [f"{self.path(side)}@{steps[side]}" if steps[side] else str(self.path(side)) for side in "ab"]
 
     @property
+    def is_in_model(self) -> bool:
+        first = self.case.expected[0]
+        return "where" in first and any(cause.startswith("model.") for cause in score.alternatives(first["cause"]))
+
+    @property
     def left_out_by_source(self) -> str | None:
         traits = traits_of(self.case.script)
         if traits.sets_precision:
             return "it sets its own precision"
         if traits.compiles:
             return "it is compiled"
-        if self.condition.kernel and any(self.case.ranges):
+        if self.condition.compiled and self.case.expected and not self.is_in_model:
+            return "its fault is not in the model's forward or backward code"
+        if self.condition != self.condition.same_kernel and any(self.case.ranges):
             return "b would resume from weights that its own kernels have trained"
         if self.condition.late and (any(self.case.ranges) or not traits.can_be_lengthened):
             return "it can't be run for longer"
@@ -129,7 +136,8 @@ def run_once(runs: list[tuple[score.Case, forked.Run]], *, reuse: bool, jobs: in
     by_modules = defaultdict(dict)  # A server that has imported transformers takes longer to fork.
     for case, run in runs:
         if not (reuse and _has_ended(run)):
-            by_modules[score.modules_of([case])][run] = None
+            compiles = Condition.parse(run.arguments[0]).compiled
+            by_modules[(*score.modules_of([case]), *["compiling"] * compiles)][run] = None
             for mark in _marks(run):
                 mark.unlink(missing_ok=True)
     for modules, own in by_modules.items():

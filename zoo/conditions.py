@@ -1,10 +1,12 @@
 """Scores the zoo's one-process cases under each condition, and prints the table of docs/accuracy.md.
 
 A condition is a precision (float32, autocast, bfloat16 or float16), with `+kernel` if b also has a harmless kernel
-change, and with `+late` if the fault begins at step 40. run_under.py applies it. A pair is left out by its source or by
-its runs' own bits, never by a report: conditioned_pair.py has those rules.
+change, and with `+late` if the fault begins at step 40. With `+compiled`, b is compiled. run_under.py
+applies it. A pair is left out by its source or by its runs' own bits, never by a report:
+conditioned_pair.py has those rules.
 
-A fault is placed if the first finding has the cause, step and place of its EXPECT. One that passes with exit 0 is
+A fault is placed if the first finding has the cause, step and place of its EXPECT. In compiled code that place may be
+in the finding's span, if the span has fewer modules than one block of the zoo's decoder. One that passes with exit 0 is
 large if its effect, as effect.py measures it, is over 4 rounding units of the condition's precision.
 """
 
@@ -24,7 +26,8 @@ from conditioned_pair import Pair, run_once
 
 LARGE_EFFECT = 4  # rounding units
 # Small models train without a loss scale, and with Adam's epsilon, only where the range is float32's.
-DEFAULT_CONDITIONS = [condition for condition in ALL if condition.precision != "float16"]
+DEFAULT_CONDITIONS = [condition for condition in ALL if condition.precision != "float16" and not condition.compiled]
+MOST_IN_SPAN = 6  # modules
 
 
 @dataclass
@@ -51,8 +54,15 @@ class Scored:
         return self.outcome == ("placed" if self.is_fault else "passed")
 
 
+def is_in_span(result: score.Result) -> bool:
+    first = result.findings[0]
+    span = set(first["evidence"]["span"].split(",")) if "span" in first["evidence"] else set()
+    places = [first | {"where": name} for name in span if len(span) <= MOST_IN_SPAN]
+    return any(score.matches(place, expected) for place in places for expected in result.case.expected)
+
+
 def outcome_of(result: score.Result) -> str:
-    if result.verdict == "diverged" and result.first_is_right:
+    if result.verdict == "diverged" and (result.first_is_right or is_in_span(result)):
         return "placed"
     return "passed" if result.verdict in ("identical", "rounding") else result.verdict
 
@@ -128,7 +138,7 @@ def table(rows: list[dict[str, object]], columns: list[str]) -> str:
 def condition_list(text: str) -> list[Condition]:
     chosen = []
     for pattern in text.split(","):
-        among = ALL if pattern.startswith("float16") else DEFAULT_CONDITIONS
+        among = ALL if pattern.startswith("float16") or pattern.endswith("compiled") else DEFAULT_CONDITIONS
         if not (found := [condition for condition in among if fnmatchcase(str(condition), pattern)]):
             raise argparse.ArgumentTypeError(f"no condition matches {pattern!r}; they are {', '.join(map(str, ALL))}")
         chosen += found
@@ -142,7 +152,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[score.Case]]:
         "--conditions",
         type=condition_list,
         default=DEFAULT_CONDITIONS,
-        help="patterns separated by commas, such as 'bfloat16+kernel,*late' (default: all but float16)",
+        help="patterns separated by commas, such as 'bfloat16+kernel,*late' (default: all but float16 and compiled)",
     )
     parser.add_argument("--seeds", type=score.seed_list, default=[0], help="separated by commas (default: 0)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the recordings as DIR/NAME/SEED/CONDITION/{a,b}")

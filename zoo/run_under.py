@@ -3,6 +3,7 @@
 autocast    is on from a model's call until backward or the update, so it covers the forward pass and the loss
 bfloat16    is the default dtype, of weights, buffers and inputs alike; and so for float16
 +kernel     gives b other kernels; see kernel_change.py
++compiled   compiles each of b's models where it is first called, with Inductor and eager's random numbers
 +late       lengthens the run, and keeps the script's `faulty` or `changed` false until the late step. A harmless
             change that can't begin late is there from step 0.
 """
@@ -12,6 +13,7 @@ import contextlib
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import batches
 import kernel_change
@@ -26,8 +28,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 class Loop:
     """Follows the script's training loop. A step begins at the first forward pass with gradients after an update."""
 
-    def __init__(self, condition, other_kernels, record):
-        self.condition, self.other_kernels, self.record = condition, other_kernels, record
+    def __init__(self, condition, is_b, record):
+        self.condition, self.record = condition, record
+        self.other_kernels, self.compiles = condition.kernel and is_b, condition.compiled and is_b
         self.step = 0  # Already the next one, once an update is made.
         self.updated = True
         self.nested = False
@@ -39,11 +42,15 @@ class Loop:
         def call_module(module, /, *arguments, **options):
             if self.nested:
                 return self.record.output(module, call(module, *arguments, **options))
-            with self.forward_pass(module, [*arguments, *options.values()]):
+            # The compiler is to trace the script's code alone.
+            inner = mock.patch.object(torch.nn.Module, "__call__", call if self.compiles else call_module)
+            with self.forward_pass(module, [*arguments, *options.values()]), inner:
                 return self.record.output(module, call(module, *arguments, **options))
 
         def differentiating(function):
             def differentiate(loss, *arguments, **options):
+                if self.compiles and self.nested:  # The compiler is tracing the backward pass.
+                    return function(loss, *arguments, **options)
                 self.leave_autocast()
                 self.record.loss(loss)
                 with self.nesting():  # A checkpoint calls modules again.
@@ -75,6 +82,8 @@ class Loop:
         if self.other_kernels:  # The first model that is called decides which.
             kernel_change.apply(model)
             self.other_kernels = False
+        if self.compiles and model._compiled_call_impl is None and any(True for _ in model.parameters()):
+            model.compile(options={"fallback_random": True})
         self.record.model(model, inputs)
         is_outermost = self.condition.precision == "autocast" and self.autocast is None
         if is_outermost:
@@ -125,7 +134,7 @@ def main():
     condition, is_b = options.condition, options.run == "b"
 
     record = PlainRecord(options.values)
-    loop = Loop(condition, condition.kernel and is_b, record)
+    loop = Loop(condition, is_b, record)
     loop.install()
     if condition.precision in ("bfloat16", "float16"):
         torch.set_default_dtype(getattr(torch, condition.precision))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "zoo"))
+import conditions
 import score
 
 BY_VALUES = score.find_cases("gpt2_gelu", "llama_norm_eps*", "gpt2_attention*", "llama_attention*")
@@ -74,3 +75,11 @@ def test_a_close_fit_in_16_bits_may_slip_at_any_step(tmp_path):
     """The loss is a small difference of outputs, whose first other bit comes early or late by the seed."""
     results = score.evaluate(score.find_cases("one_ulp_teacher_bf16"), [101, 102, 104], tmp_path)
     assert [result.verdict for result in results] == ["rounding"] * 3
+
+
+def test_the_compiled_condition_places_a_fault_and_passes_a_harmless_pair(tmp_path):
+    """The zoo's smallest model, since each of Inductor's kernels takes over a second to build."""
+    cases = score.find_cases("gan_leaky_slope", "gan_fused_adam")
+    pairs = [conditions.Pair(case, 0, conditions.Condition("float32", compiled=True), tmp_path) for case in cases]
+    scored, left_out = conditions.evaluate(pairs, jobs=1)
+    assert ([entry.outcome for entry in scored], left_out) == (["placed", "passed"], [])

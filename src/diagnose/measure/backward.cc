@@ -18,14 +18,14 @@ namespace {
 
 std::vector<GradientPlace> gradient_places(const PassPair& pass, double factor, bool parallel) {
   std::vector<GradientPlace> places;
+  const Spans spans(pass, true);
   for (const CallPair& call : pass.calls) {
     for (const bool of_input : {false, true}) {
       for (const TensorPair& gradient : of_input ? call.input_gradients : call.output_gradients) {
         const bool usable = parallel ? gradient.gap.measured() : gradient.gap.fit == Gap::Fit::grids;
         if (!usable || gradient.a.front().shape.empty()) continue;
-        places.push_back({without_factor(gradient, factor, pass), &call, of_input,
-                          fused_span(pass, call, of_input ? &Call::input_gradients : &Call::output_gradients, gradient,
-                                     of_input ? &call : nullptr)});
+        places.push_back(
+            {without_factor(gradient, factor, pass), &call, of_input, spans.of(gradient, of_input ? &call : nullptr)});
       }
     }
   }

@@ -158,7 +158,7 @@ class LossComparison {
       // With an equal loss and no trace of other code in it, the fault is in a backward function.
       if (m_.forward.low_precision() || pass_.joined() || loss_.a.value != loss_.b.value || hides_its_weights())
         add(Found::function);
-    } else if (value_differs()) {
+    } else if (value_differs(1, gap != nullptr && has_same_code())) {
       if (gap == nullptr && std::isfinite(ratio) && is_undone(m_, ratio) && !m_.has_no_effect(1)) {
         add_factor(ratio);
       } else {
@@ -209,8 +209,14 @@ class LossComparison {
     return kinked ? is_fault_despite_flips(gap, incoming_, m_.forward.error, false) : is_fault(gap, incoming_);
   }
 
-  // To first order the loss moves by at most |gradient| times the change in the output.
-  bool value_differs(double factor = 1) const {
+  bool has_same_code() const {
+    return code_of(m_.step.a, std::nullopt) != nullptr && code_of(m_.step.b, std::nullopt) != nullptr &&
+           compare_code(m_.step, nullptr).kind == CodeDifference::Kind::none;
+  }
+
+  // To first order the loss moves by at most |gradient| times the change in the output. The `worst_case` is for a loss
+  // with no other sign of a fault: its own code may round terms to 16 bits that then cancel, as a divergence's do.
+  bool value_differs(double factor = 1, bool worst_case = false) const {
     const auto& [a, b] = std::pair(loss_.a, loss_.b);
     if (std::isfinite(a.value) != std::isfinite(b.value)) return true;
     const double size = std::abs(a.value);
@@ -222,7 +228,7 @@ class LossComparison {
                 loss_.gradient->gap.norm_a * (4 * std::max(output.distance, output.noise * output.norm_a) +
                                               (kForwardGain * kFloat32Unit + output.unit) * output.norm_a);
       // That is the worst case. Rounding to 16 bits has no direction, and only the weights' drift has one.
-      if (incoming_.typical > 0) {
+      if (incoming_.typical > 0 && !(worst_case && output.error > 0)) {
         const double moved = (kLossDeviations * (output.error + output.unit) * output.rms()) +
                              (m_.weight_error > 0 ? 2 * output.distance : 0) +
                              (kNoiseGain * output.noise * output.norm_a);

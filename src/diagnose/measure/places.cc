@@ -42,14 +42,13 @@ std::vector<const Call*> unpaired_before(const PassPair& pass, const Place& plac
 
 std::vector<Place> forward_places(const PassPair& pass) {
   std::vector<Place> places;
+  const Spans spans(pass, false);
   for (const CallPair& call : pass.calls) {
     const CallPair* above = paired_above(pass, *call.a);
     for (const TensorPair& input : call.inputs)
-      places.emplace_back(Place{&input, &call, false, above}).span =
-          fused_span(pass, call, &Call::inputs, input, above);
+      places.emplace_back(Place{&input, &call, false, above}).span = spans.of(input, above);
     for (const TensorPair& output : call.outputs) {
-      places.emplace_back(Place{&output, &call, true, &call}).span =
-          fused_span(pass, call, &Call::outputs, output, &call);
+      places.emplace_back(Place{&output, &call, true, &call}).span = spans.of(output, &call);
     }
   }
   for (const TensorPair& watch : pass.watches) {

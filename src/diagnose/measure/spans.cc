@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <sstream>
+#include <unordered_set>
 #include <utility>
 
 #include "diagnose/measure/code.h"
@@ -20,27 +22,35 @@ namespace {
 
 constexpr size_t kMostNamed = 6;
 
-// Of a call or the nearest one above it. The two runs' calls mostly come in one order, so `guess` is tried first.
-const CallPair* pair_of(const PassPair& pass, const Call* call, const Call* CallPair::* side, int64_t guess) {
-  if (guess >= 0 && guess < std::ssize(pass.calls) && pass.calls[static_cast<size_t>(guess)].*side == call)
-    return &pass.calls[static_cast<size_t>(guess)];
-  for (; call != nullptr; call = call->parent) {
-    if (const auto found = std::ranges::find(pass.calls, call, side); found != pass.calls.end()) return &*found;
-  }
-  return nullptr;
-}
-
-// A span is recorded as its calls' distances from the tensor's own call. Gives each call with its distance.
-std::vector<std::pair<const Call*, int64_t>> recorded_span(const MicroBatch& pass, const Call& call, const Slot& slot) {
-  std::vector<std::pair<const Call*, int64_t>> found;
+// A span is recorded as its calls' distances from the tensor's own call.
+std::vector<const Call*> recorded_span(const MicroBatch& pass, const Call& call, const Slot& slot) {
+  std::vector<const Call*> found;
   if (slot.attributes == nullptr || !slot.attributes->contains("@span")) return found;
   const auto own = std::ranges::lower_bound(pass.calls, call.begin, {}, &Call::begin);
-  if (own == pass.calls.end() || *own != &call) return found;
   std::istringstream numbers(text(*slot.attributes, "@span").value_or(""));
   for (int64_t offset = 0; numbers >> offset;) {
-    if (offset >= pass.calls.begin() - own && offset < pass.calls.end() - own) found.emplace_back(own[offset], offset);
+    if (offset >= pass.calls.begin() - own && offset < pass.calls.end() - own) found.push_back(own[offset]);
   }
   return found;
+}
+
+struct CompiledSlot {
+  const Call* call;
+  const Slot* slot;
+  const Call* maker;  // without fusion
+};
+
+// Of the calls that have run in a graph, and of those that take a graph's result, in the order of their times.
+std::vector<CompiledSlot> compiled_slots(const MicroBatch& pass, bool of_gradients) {
+  std::vector<CompiledSlot> slots;
+  for (const Call* call : pass.calls) {
+    if (!call->compiled() && (call->parent == nullptr || !call->parent->compiled())) continue;
+    for (const Slot& slot : of_gradients ? call->output_gradients : call->inputs)
+      slots.push_back({call, &slot, call->parent});
+    for (const Slot& slot : of_gradients ? call->input_gradients : call->outputs) slots.push_back({call, &slot, call});
+  }
+  std::ranges::sort(slots, {}, [](const CompiledSlot& each) { return each.slot->time; });
+  return slots;
 }
 
 std::vector<const Call*> calls_of_a(const Span& span) {
@@ -83,20 +93,48 @@ int suspicion(const StepPair& step, const CallPair& call, bool in_backward) {
 
 }  // namespace
 
-Span fused_span(const PassPair& pass, const CallPair& call, std::vector<Slot> Call::* slots, const TensorPair& tensors,
-                const CallPair* maker) {
-  Span span;
-  for (const bool is_b : {false, true}) {
-    const auto side = is_b ? &CallPair::b : &CallPair::a;
-    const std::vector<Slot>& own = (call.*side)->*slots;
-    const auto slot = std::ranges::find(own, is_b ? tensors.time_b : tensors.time, &Slot::time);
-    if (slot == own.end()) continue;
-    for (const MicroBatch* micro_batch : is_b ? pass.b : pass.a) {
-      for (const auto& [fused, offset] : recorded_span(*micro_batch, *(call.*side), *slot)) {
-        if (const CallPair* pair = pair_of(pass, fused, side, (&call - pass.calls.data()) + offset))
-          span.push_back(pair);
+Spans::Spans(const PassPair& pass, bool of_gradients) {
+  if (std::ranges::none_of(pass.calls, &CallPair::compiled)) return;
+  for (const bool is_b : {false, true}) add_run(pass, of_gradients, is_b);
+}
+
+void Spans::add_run(const PassPair& pass, bool of_gradients, bool is_b) {
+  std::unordered_map<const Call*, const CallPair*> pairs;
+  std::unordered_set<size_t> compared;  // by their times
+  for (const CallPair& call : pass.calls) {
+    pairs.emplace(is_b ? call.b : call.a, &call);
+    for (const auto* own :
+         {of_gradients ? &call.input_gradients : &call.inputs, of_gradients ? &call.output_gradients : &call.outputs}) {
+      for (const TensorPair& each : *own) {
+        if (each.gap.fit != Gap::Fit::unrelated) compared.insert(is_b ? each.time_b : each.time);
       }
     }
+  }
+  const MicroBatch& run = *(is_b ? pass.b : pass.a).front();
+  // A recorded span ends at what its own run has. Where the other run lacks that, it goes on into the next one.
+  std::vector<const Call*> pending;
+  std::optional<uint64_t> last_hash;
+  for (const auto& [call, slot, maker] : compiled_slots(run, of_gradients)) {
+    const std::vector<const Call*> recorded = recorded_span(run, *call, *slot);
+    pending.insert(pending.end(), recorded.begin(), recorded.end());
+    const bool is_new = std::exchange(last_hash, slot->tensor->hash) != slot->tensor->hash;
+    if (!compared.contains(slot->time)) {
+      if (is_new && recorded.empty()) pending.push_back(maker);
+      continue;
+    }
+    for (const Call* fused : std::exchange(pending, {})) {
+      while (fused != nullptr && !pairs.contains(fused)) fused = fused->parent;
+      if (fused != nullptr) by_time_.at(is_b ? 1 : 0)[slot->time].push_back(pairs.at(fused));
+    }
+  }
+}
+
+Span Spans::of(const TensorPair& tensors, const CallPair* maker) const {
+  Span span;
+  for (const bool is_b : {false, true}) {
+    const auto& own = by_time_.at(is_b ? 1 : 0);
+    if (const auto found = own.find(is_b ? tensors.time_b : tensors.time); found != own.end())
+      span.insert(span.end(), found->second.begin(), found->second.end());
   }
   if (!span.empty() && maker != nullptr) span.push_back(maker);
   put_in_order(span);
@@ -105,17 +143,15 @@ Span fused_span(const PassPair& pass, const CallPair& call, std::vector<Slot> Ca
 }
 
 std::vector<const Call*> fused_calls(const IndexedStep& step, size_t time) {
-  std::vector<const Call*> found;
   for (const MicroBatch& pass : step.micro_batches) {
     for (const Call* call : pass.calls) {
       for (const auto* slots : {&call->inputs, &call->outputs, &call->input_gradients, &call->output_gradients}) {
         const auto slot = std::ranges::find(*slots, time, &Slot::time);
-        if (slot == slots->end()) continue;
-        for (const auto& [fused, offset] : recorded_span(pass, *call, *slot)) found.push_back(fused);
+        if (slot != slots->end()) return recorded_span(pass, *call, *slot);
       }
     }
   }
-  return found;
+  return {};
 }
 
 const Call* common_caller(const std::vector<const Call*>& calls) {
@@ -131,7 +167,9 @@ size_t leaves_in(const Span& span) { return static_cast<size_t>(std::ranges::cou
 
 SpanBlame blame_in(const StepPair& step, const PassPair& pass, Span& span, bool in_backward) {
   const Call* outer = common_caller(calls_of_a(span));
-  SpanBlame blame{pair_of(pass, outer, &CallPair::a, -1)};
+  // The calls above it began before it, so the last of them that has a partner is the innermost.
+  SpanBlame blame;
+  for (const CallPair& call : pass.calls) blame.call = outer != nullptr && holds(*call.a, *outer) ? &call : blame.call;
   int most = 0;
   for (const CallPair& call : pass.calls) {
     const auto is_in_call = [&](const CallPair* each) { return holds(*call.a, *each->a); };

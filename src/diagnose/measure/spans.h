@@ -1,7 +1,9 @@
 // Code that a compiler has fused: the calls that lie between one recorded tensor and those that it is computed from.
 #pragma once
 
+#include <array>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "align/step_pair.h"
@@ -13,11 +15,21 @@ struct Finding;
 // In the order in which they began. Empty where one call's own code made the tensor.
 using Span = std::vector<const CallPair*>;
 
-// Of one of the call's tensors or gradients, which are among its `slots`. `maker` would have made it without fusion.
-Span fused_span(const PassPair& pass, const CallPair& call, std::vector<Slot> Call::* slots, const TensorPair& tensors,
-                const CallPair* maker);
+// Those of a pass's tensors, or of its gradients.
+class Spans {
+ public:
+  Spans(const PassPair& pass, bool of_gradients);
 
-// The same in one run, of the tensor or gradient that was recorded at this time.
+  // `maker` would have made it without fusion.
+  Span of(const TensorPair& tensors, const CallPair* maker) const;
+
+ private:
+  void add_run(const PassPair& pass, bool of_gradients, bool is_b);
+
+  std::array<std::unordered_map<size_t, Span>, 2> by_time_;  // of a and of b
+};
+
+// A span in one run, of the tensor or gradient that was recorded at this time.
 std::vector<const Call*> fused_calls(const IndexedStep& step, size_t time);
 
 // The innermost call that is or holds each of them; null for the script's code.

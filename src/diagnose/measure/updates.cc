@@ -163,6 +163,13 @@ class UpdatesInBfloat16 {
   std::vector<std::pair<UpdateDifference, UpdateTerms>> all_;
 };
 
+// A compiled or capturable Adam computes 1 - beta^t in float32, and the plain one in float64.
+double bias_correction_rounding(const Parameter& parameter) {
+  constexpr double kLargestBeta = 0.9999;
+  const double beta = parameter.group == nullptr ? 0 : number(parameter.group->attributes, "betas.1").value_or(0);
+  return beta > 0 ? kFloat32Unit / (1 - std::min(beta, kLargestBeta)) : 0;
+}
+
 }  // namespace
 
 bool is_fed_mid_run(const StepPair& step, const ParameterPair& pair) {
@@ -223,7 +230,7 @@ void UpdateComparison::measure(StepMeasurements& m) {
     if (size == 0 || (error > 0 && squeezed(pair.a->weight().shape).size() < 2)) continue;
     // Each weight is rounded after the update, and so is each of the four grids.
     const double rounding = (2 * pair.weight.unit + 16 * kFloat32Unit) * pair.weight.norm_a / size +
-                            kForwardGain * std::max(gap.unit, kFloat32Unit);
+                            kForwardGain * std::max(gap.unit, kFloat32Unit) + bias_correction_rounding(*pair.a);
     const double allowed =
         rounding + (error == 0 ? 0 : kCoarsestMatch + kForwardGain * error + kSignFlipGain * std::sqrt(error));
     if (hidden) m.resolution = std::max(m.resolution.value_or(0), allowed);

@@ -122,7 +122,9 @@ class Forward(forward.Forward):
         while self._stack and not calls.is_running(self._stack[-1].frame, frame):
             self._pop()
         if self._stack:
-            return self._stack[-1].place is not None and not self._framework.is_compiled(self._stack[-1].module)
+            call = self._stack[-1]
+            is_followed = call.place is not None or (self._generates and self.tokens.follows_modules)
+            return is_followed and not self._framework.is_compiled(call.module)
         # A graph's arguments can't be replaced.
         return not (self._session.options.feed or self._session.options.same_inputs or _is_not_training([]))
 

@@ -14,7 +14,9 @@ by itself, and so is another mode. One that sharp values showed to change nothin
 // Keeps memory flat where an attribute changes at every step.
 constexpr size_t kMostCleared = 100'000;
 
-bool outputs_differ(const CallPair& call) {
+// What is fused away may differ as soon as anything does.
+bool outputs_differ(const StepMeasurements& m, const CallPair& call) {
+  if (call.has_fused_outputs() && (m.forward.error > 0 || !m.activations.empty())) return true;
   return std::ranges::any_of(call.outputs, [](const TensorPair& output) {
     return output.gap.fit != Gap::Fit::unrelated && !output.gap.same_bits;
   });
@@ -55,7 +57,7 @@ class Settings {
 
  private:
   static void compare_modes(const StepMeasurements& m, const CallPair& call, Candidates& out) {
-    if (call.a->training() == call.b->training() || !mode_matters(m, call) || !outputs_differ(call)) return;
+    if (call.a->training() == call.b->training() || !mode_matters(m, call) || !outputs_differ(m, call)) return;
     Finding finding = m.finding(Cause::model_mode, Phase::forward, call.a->name);
     blame_mode(call, finding);
     out.fault(finding);
@@ -64,7 +66,7 @@ class Settings {
   void compare_attributes(const StepMeasurements& m, const CallPair& call, Candidates& out) {
     const bool has_parted = m.parted_before(Stage::settings);
     // A factor on zeros, such as a new adapter's, shows only in the gradients.
-    if (!has_parted && !outputs_differ(call) && m.parted_before(Stage::update)) return;
+    if (!has_parted && !outputs_differ(m, call) && m.parted_before(Stage::update)) return;
     const bool is_sharp = !has_parted && m.forward_resolution.value_or(1) < kSharpResolution;
     for (const SettingDifference& difference : differing_settings(*call.a->attributes, *call.b->attributes)) {
       const std::string class_name = call.a->class_name();
@@ -78,7 +80,7 @@ class Settings {
       const std::string key =
           fmt::format("{} {} {} {}", call.a->name, difference.key_a, to_string(difference.a), to_string(difference.b));
       if (is_sharp && cleared_.size() < kMostCleared) cleared_.insert(key);
-      if (!cleared_.contains(key) && outputs_differ(call)) {
+      if (!cleared_.contains(key) && outputs_differ(m, call)) {
         out.fault(finding, {.group = class_name});
       } else if (!has_parted) {
         finding.summary += " It changes no value by more than rounding.";
@@ -89,7 +91,7 @@ class Settings {
 
   static void compare_classes(const StepMeasurements& m, const CallPair& call, Candidates& out) {
     if (!m.forward.low_precision() || m.parted_before(Stage::settings) || !call.is_leaf() ||
-        call.a->common_class() == call.b->common_class() || !outputs_differ(call))
+        call.a->common_class() == call.b->common_class() || !outputs_differ(m, call))
       return;
     Finding note = m.finding(Cause::model_forward, Phase::forward, call.a->name);
     note.summary =

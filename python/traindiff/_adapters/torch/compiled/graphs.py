@@ -42,7 +42,8 @@ class Graphs:
         if is_new or around is None or step.detailed:
             modules = dict(enumerate(evaluated(plan.modules, frame))) if plan.calls else {}
         if binding is None:
-            binding = Binding(plan, list(modules.values()), step.models, None if around is None else around.place)
+            place = None if around is None else around.place or step.models.place(around.module)
+            binding = Binding(plan, list(modules.values()), step.models, place)
         run = Run(step, forward, plan, binding, modules, args)
         run.begin()
         if key not in known or known[key][0] is not binding:

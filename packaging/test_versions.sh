@@ -9,7 +9,7 @@ export OMP_NUM_THREADS=1
 ALWAYS="not (llama or gpt2 or hf_trainer or lightning or every_cause)"
 # These need more of PyTorch on a CPU than 2.1 has: a loss scaler, a fused optimizer, or products in float16.
 BEFORE_2_3="$ALWAYS and not (loss_scaler or (no_bit and accumulation) or (jitter and dtype3))"
-COMPILED="not (inductor- or bits or job or python or cached)"
+COMPILED="not (bits or job or runs_no or cached or before)"
 ZOO=('adam*' 'amp_*' 'backward_*' 'checkpointing*' 'clip*' 'compiled*' 'data_[a-e]*' 'grad_[a-h]*' 'loss_[b-s]*' 'mode_*'
   'precision_*' 'rng_*' parallel_ddp parallel_ddp_compiled parallel_ddp_no_sampler parallel_zero)
 

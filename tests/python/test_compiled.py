@@ -228,6 +228,7 @@ def test_inductors_own_random_numbers_are_named_with_a_fix_that_works(tmp_path):
     report = traindiff.diff(eager, recorded(tmp_path / "b", compiled(build)))
     assert causes(report) == [("rng.stream", 0, "1")], report
     assert "fallback_random = True" in report.findings[0]["fix"]
+    assert "not the same" not in report.findings[0]["summary"]
     with torch._inductor.config.patch(fallback_random=True):
         torch.compiler.reset()
         assert traindiff.diff(eager, recorded(tmp_path / "fixed", compiled(build))).verdict == "rounding"

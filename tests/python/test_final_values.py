@@ -168,3 +168,13 @@ def test_a_freed_and_partly_frozen_model_has_only_the_update_that_it_made(tmp_pa
 
     shown = command("show", recorded(tmp_path / "run", run=one_pass), "--step", 0).stdout
     assert ("updated" in shown) == updates
+
+
+def test_parameters_that_outlive_their_model_are_no_copy_of_it(tmp_path):
+    kept = []
+
+    def run(model, data):
+        kept.append(list(model.parameters()))
+        train(model, data)
+
+    assert "copy" not in command("show", recorded(tmp_path / "run", run=run), "--step", 3).stdout

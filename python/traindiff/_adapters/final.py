@@ -13,6 +13,7 @@ from .guard import guarded
 from .models import Model
 from .names import Module, Named, Tensor, join
 from .totals import Total
+from .weak import TensorRef
 
 # Each search of the heap for copies takes some hundredths of a second, and a script may free a model at every step.
 _MOST_SEARCHES = 8
@@ -51,6 +52,7 @@ class FinalValues:
         self._tensor_ids: dict[str, int] = {}  # by name; weak references are cleared before a cycle's modules die
         self._copies_at_start: set[int | None] = set()  # their hashes
         self._found: dict[tuple[bool, str], dict[str, Final]] = {}  # by whether it has changed, and its label
+        self._outliving: list[TensorRef] = []  # the parameters of freed modules, which an optimizer may still hold
         self._searches = 0
         self._is_taking_stock = False  # of those copies: one that is collected meanwhile would seem to have changed
         _notice_deaths(framework)
@@ -97,6 +99,8 @@ class FinalValues:
         with self._framework.unobserved():
             if member is not None and member.kind is type(module):
                 self._read_model(member.model, module, member.path)
+                self._outliving = [each for each in self._outliving if each() is not None]
+                self._outliving += (TensorRef(named.tensor) for named in self._framework.parameters(module, ""))
                 # The function that held the model may be about to drop its other variables.
                 if member.model.trained and member.path == (member.model.prefix or ""):
                     self._read_copies(self._search(also_ran=module))
@@ -167,6 +171,7 @@ class FinalValues:
         self._searches += 1
         used: list[Tensor] = [named.tensor for model in list(self._order) for named in model.parameters()]
         used += [named.tensor for named in self._framework.parameters(also_ran, "")] if also_ran is not None else ()
+        used += (tensor for each in self._outliving if (tensor := each()) is not None)
         return self._copies.search(self._members.keys(), used)
 
     def _hash_of(self, copy: Copy) -> int | None:

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -63,14 +62,15 @@ bool is_made_by_hand(const StepPair& step, const GradientPlace& place) {
 }
 
 // Of a gradient that comes out of code which is given this error.
-double typical_error(const Incoming& incoming, const Span& span) {
-  const double units = kRewrittenUnits * std::sqrt(std::max<double>(static_cast<double>(span.size()), 1));
+double typical_error(const Incoming& incoming) {
   return incoming.low_precision()
-             ? passed_on(incoming.error, incoming.unit, kDoublingUnitsInBackward) + (units * incoming.unit)
+             ? passed_on(incoming.error, incoming.unit, kDoublingUnitsInBackward) + (kRewrittenUnits * incoming.unit)
              : 0;
 }
 
 void walk_backward(StepMeasurements& m, const PassPair& pass, bool flips) {
+  // What the products of one block send back to their common input is only stored as a sum.
+  constexpr size_t kMostLeaves = 3 * kMostFusedLeaves;
   const auto factor = m.pass_factors.find(&pass);
   Incoming worst = m.forward;
   // A shared weight's error reaches gradients that it did not reach in the forward pass.
@@ -86,11 +86,11 @@ void walk_backward(StepMeasurements& m, const PassPair& pass, bool flips) {
     // Nothing says whether a hand-written backward has a kink. A few flips hit few cells.
     const bool may_flip = !flips && m.forward.low_precision() && m.forward.error > 0 && is_made_by_hand(m.step, place);
     if (may_flip) gap.error = gap.median_error;
-    const bool opaque = (place.of_input && place.call->opaque()) || leaves_in(place.span) > kMostFusedLeaves ||
+    const bool opaque = (place.of_input && place.call->opaque()) || leaves_in(place.span) > kMostLeaves ||
                         pass.only_a.size() + pass.only_b.size() > pass.calls.size() / 4;
     Incoming incoming = worst;
     incoming.gain = kBackwardGain * (opaque ? kOpaqueGain : 1);
-    if (!chooses && m.activations.empty()) incoming.typical = typical_error(incoming, place.span);
+    if (!chooses && m.activations.empty()) incoming.typical = typical_error(incoming);
     const bool spread = opaque || (place.tensors.a.front().grid.samples < 4 && !place.call->is_leaf());
     const bool many_flips =
         may_flip && static_cast<double>(gap.count) * m.forward.error > static_cast<double>(kManyValues) / 4;
@@ -160,6 +160,11 @@ void measure_parameter_gradients(StepMeasurements& m) {
   m.compared_parameter_gradients = true;
   if (m.step.parallel()) m.loss_factor = clipping_slack(m.step);
   const bool flips = can_flip(m);
+  const bool has_taps = std::ranges::any_of(m.step.passes, [](const PassPair& pass) {
+    return std::ranges::any_of(pass.calls, [](const CallPair& call) {
+      return call.compiled() && call.is_leaf() && !call.output_gradients.empty();
+    });
+  });
   double largest = 0;
   for (const ParameterPair& pair : m.step.parameters) {
     if (!pair.gradient || !m.gradients.is_used(pair)) continue;
@@ -170,7 +175,9 @@ void measure_parameter_gradients(StepMeasurements& m) {
                         host->output_gradients.front().gap.fit != Gap::Fit::grids;
     Incoming incoming = m.backward;
     incoming.add(Incoming{.error = m.weight_error});
-    incoming.gain = kBackwardGain * (opaque ? kOpaqueGain : 1);
+    // The gradients around a fused one were compared.
+    const bool is_fused = host != nullptr && host->compiled() && !host->opaque() && has_taps;
+    incoming.gain = kBackwardGain * (opaque && !is_fused ? kOpaqueGain : 1);
     largest = std::max(largest, tolerance(incoming, gap));
     // A leaf's kinks are in the gradient of its output already, unless it has its own.
     const bool inner_flips = flips && (opaque || has_kink(host->a->operators) || has_kink(host->b->operators));

@@ -31,7 +31,13 @@ bool is_same_constant(const Value& first, const Value& second) {
   return !(std::abs(*x - *y) > kSameConstant * std::abs(*x));
 }
 
-std::string operators_of(const Attributes& code) { return text(code, "@operators").value_or(""); }
+// Which kind of view a reshape becomes depends on strides, and on whether it is traced.
+std::string operators_of(const Attributes& code) {
+  std::string operators;
+  for (const std::string& name : split(text(code, "@operators").value_or(""), " "))
+    operators += (operators.empty() ? "" : " ") + (name == "UnsafeView" || name == "ReshapeAlias" ? "View" : name);
+  return operators;
+}
 
 // A constant's key is "Operator.argument.place". Any other key is a setting's, a table's or the recorder's own.
 struct ConstantKey {
@@ -153,7 +159,9 @@ CodeDifference compare_code(const Attributes& first, const Attributes& second) {
   if (auto arguments = compare_arguments(first, second)) return *arguments;
   for (const auto& [key, value] : first) {
     const auto other = second.find(key);
-    if (key == "@module" || key == "@same" || other == second.end() || is_same_constant(value, other->second)) continue;
+    if (key == "@module" || key == "@same" || key == "@operators" || other == second.end() ||
+        is_same_constant(value, other->second))
+      continue;
     const bool is_setting = key.find_first_of("@.") == std::string::npos;
     if (is_setting) return {rewritten, fmt::format("the attribute `{}`", key), value, other->second};
     return {rewritten};

@@ -131,7 +131,6 @@ double ForwardErrors::typical_at(const Place& place, const Incoming& incoming) c
   for (const CallPair* fused : place.span) operators += fused->a->operators + fused->b->operators;
   // A fused kernel computes in float32 and rounds once, where eager code rounds after each operator.
   double units = maker->a->operators == maker->b->operators && !maker->compiled() ? 1 : kRewrittenUnits;
-  units *= std::sqrt(std::max<double>(static_cast<double>(place.span.size()), 1));
   const bool is_unseen = operators.find_first_not_of(' ') == std::string::npos && !pass_.trains();
   if (is_unseen || operators.find("Softmax") != std::string::npos || operators.find("Attention") != std::string::npos) {
     const auto found = sizes_.find(maker->a);

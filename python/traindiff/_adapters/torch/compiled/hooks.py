@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, Callable
 
-import torch
-
 from ...._session import sessions
-from .. import internals as torch_internals
 from ..framework import TORCH
 from ..guard import attempt, notify
 from ..interception import Function
@@ -44,14 +40,10 @@ def _with_trace(output: Any, method: Callable[..., Any], *args: object) -> Any:
         vars(output)[_TRACE] = Trace() if internals.is_for_running(output) else None
     if (trace := vars(output)[_TRACE]) is None:
         return None
-    try:
-        with torch_internals.without_overrides():
-            return method(trace, output, *args)
-    except (AttributeError, LookupError, TypeError):  # a release whose internals differ more than their names show
+    results: list[object] = []
+    if not internals.has_fitted(lambda: results.append(method(trace, output, *args))):
         vars(output)[_TRACE] = None
-        if "TRAINDIFF_TRACEBACK" in os.environ:
-            raise
-        return None
+    return next(iter(results), None)
 
 
 def _inlining(hooks: Sequence[CodeType], original: Function) -> Function:
@@ -121,8 +113,6 @@ def _recorded(plan: Plan, compiled: Function) -> Function:
             if run is not None:
                 notify(Observer, Observer.after_graph, run, results)
 
-    # The back end's own notes, such as how to save it.
-    vars(run_graph).update({} if isinstance(compiled, torch.nn.Module) else getattr(compiled, "__dict__", {}))
     return run_graph
 
 

@@ -6,7 +6,9 @@ Nothing here imports the compiler: each part is hooked when the program loads it
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType
@@ -48,6 +50,17 @@ def _has(names: dict[str, tuple[str, ...]]) -> bool:
         return all(operator.attrgetter(*paths)(sys.modules[module]) for module, paths in names.items())
     except (AttributeError, KeyError):
         return False
+
+
+def has_fitted(function: Callable[..., object], *args: object) -> bool:
+    """False if a release's internals differ more than their names show. What they hide is then opaque."""
+    try:
+        function(*args)
+    except (AttributeError, LookupError, NotImplementedError, TypeError):
+        if os.environ.get("TRAINDIFF_TRACEBACK"):
+            raise
+        return False
+    return True
 
 
 def _patch(module: str, path: str, make_wrapper: Callable[[Function], Function]) -> None:
@@ -196,8 +209,9 @@ def forward_of(module: Any) -> Function:
 
 def has_own_random_stream(output: Any) -> bool:
     """Whether the graph goes to Inductor, which would replace its draws."""
-    backend = getattr(output.compiler_fn, "__self__", output.compiler_fn)  # DDP splits a graph first
-    backend = getattr(backend, "backend_compile_fn", backend)
+    backend = inspect.unwrap(output.compiler_fn)
+    # Under DDP a method splits the graph first.
+    backend = inspect.unwrap(getattr(getattr(backend, "__self__", None), "backend_compile_fn", backend))
     if getattr(backend, "compiler_name", None) != "inductor":
         return False
     configured = sys.modules["torch._inductor.config"].fallback_random
@@ -270,7 +284,7 @@ def follow_lowering(
         def run_node(graph: Any, node: Node) -> object:
             result = original(graph, node)
             if is_wanted(node, graph.is_backward):
-                guard.attempt(_note_lowered, graph, node, result)
+                guard.attempt(has_fitted, _note_lowered, graph, node, result)
             return result
 
         return run_node
@@ -278,7 +292,7 @@ def follow_lowering(
     def tapping(original: Function) -> Function:
         # At a buffer's own end it would be too late for those that are saved for backward, or overwritten.
         def free_buffers(scheduler: Any) -> None:
-            guard.attempt(_write_lines, scheduler, lines_for)
+            guard.attempt(has_fitted, _write_lines, scheduler, lines_for)
             original(scheduler)
 
         return free_buffers
@@ -338,7 +352,8 @@ def _write_lines(scheduler: Any, lines_for: Callable[[Stored], Sequence[str]]) -
         for lowered in vars(graph).pop("traindiff_lowered", ()):
             if (name := _buffer_name(graph, lowered)) is not None:
                 waiting.setdefault(name, []).append(lowered)
-    current = scheduler.current_node.get_buffer_names() if scheduler.current_node is not None else ()
+    node = getattr(scheduler, "current_node", None)
+    current = () if node is None else node.get_buffer_names()
     for name in [each for each in waiting if each in scheduler.available_buffer_names or each in current]:
         is_there = name not in graph.removed_buffers and name not in graph.wrapper_code.freed
         for lowered in waiting.pop(name):

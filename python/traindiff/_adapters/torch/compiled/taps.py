@@ -80,7 +80,7 @@ def _marking(original: Function) -> Function:
         result = original(interpreter, node)
         # Where DDP splits a graph, an argument gets a copy of its node's entries.
         if _TAKES in node.meta and node.op != "placeholder":
-            attempt(_mark_results, interpreter, node, result)
+            attempt(internals.has_fitted, _mark_results, interpreter, node, result)
         return result
 
     return run_node
@@ -93,10 +93,10 @@ def _mark_results(interpreter: Any, node: Node, result: object) -> None:
         )
         if is_a(tensor, torch.Tensor):
             _mark(mark_of(value, False), tensor)
-            on_gradient(tensor, functools.partial(_mark, mark_of(value, True)))
+            on_gradient(tensor, functools.partial(internals.has_fitted, _mark, mark_of(value, True)))
 
 
-def on_gradient(tensor: torch.Tensor, listener: Callable[[torch.Tensor], None]) -> None:
+def on_gradient(tensor: torch.Tensor, listener: Callable[[torch.Tensor], object]) -> None:
     number = tensor.output_nr
 
     def hook(gradients: Sequence[torch.Tensor | None]) -> None:

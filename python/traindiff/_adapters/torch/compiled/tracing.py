@@ -127,7 +127,7 @@ class Trace:
         self, output: Any, tensors: Iterable[tuple[str, torch.Tensor]], nodes: Mapping[int, Node], is_late: bool = False
     ) -> Slots:
         """`is_late` is for arguments of the graph that it had not read yet when the call began."""
-        last = next(reversed(internals.graph_of(output).nodes), None)
+        last = next(iter(reversed(internals.graph_of(output).nodes)), None)
         slots: Slots = []
         for slot, tensor in tensors:
             node = nodes.get(id(tensor))

@@ -49,6 +49,7 @@ def record(
         Options(os.path.abspath(folder), level, steps, keep=kinds, jitter=jitter, trace_nan=trace_nan)
     )
     with contextlib.ExitStack() as watchers:
+        watchers.callback(session.undo.close)
 
         def hook(frameworks: set[str]) -> None:
             for each in sorted(frameworks):
@@ -89,7 +90,6 @@ def _recording(session: Session, folder: _Path) -> Iterator[None]:
     finally:
         with contextlib.suppress(ValueError):  # a forked child has dropped it already
             sessions.remove(session)
-        session.undo.close()
 
 
 def watch(name: str, tensor: _Tensor) -> _Tensor:

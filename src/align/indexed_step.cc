@@ -79,6 +79,13 @@ void add_to_parameter(Parameter& parameter, const Event& event, size_t pass) {
   }
 }
 
+// Whether a pass has left its share in `grad`, and `main_grad` as it was.
+bool is_moved_later(const Accumulation& pass, const Fingerprint& share) {
+  return pass.before != nullptr && pass.after != nullptr && pass.after->hash == pass.before->hash &&
+         same_parts(*pass.after, share) && pass.after->shard == share.shard &&
+         pass.after->grid.cells.size() == share.grid.cells.size();
+}
+
 // `share` is what the pass has made for a parameter that accumulates in `main_grad`. Says whether it was not added
 // there.
 bool follow_share(Accumulation& pass, const Fingerprint& share) {
@@ -254,8 +261,16 @@ void IndexedStep::index_parameters() {
       add_to_parameter(*known->second, event, backward_passes);
       if (event.kind != Kind::gradient || known->second->applied != nullptr || known->second->gradients.empty())
         continue;
-      if (const auto share = shares.extract(event.name); share && share.mapped() != nullptr && event.slot == "after")
-        collects_gradients |= follow_share(known->second->gradients.back(), *share.mapped());
+      const auto share = shares.extract(event.name);
+      if (!share || share.mapped() == nullptr || event.slot != "after") continue;
+      Accumulation& pass = known->second->gradients.back();
+      if (!all(Kind::optimizer).empty() || !is_moved_later(pass, *share.mapped())) {
+        collects_gradients |= follow_share(pass, *share.mapped());
+      } else {
+        // No optimizer shows what the script has made of it, and the next pass shows whether it was added.
+        add_term(sums_.emplace_back(*pass.after), *share.mapped());
+        pass.after = &sums_.back();
+      }
     } else if (known->second->applied == nullptr && groups.contains(event.slot)) {
       known->second->applied = &event;
       known->second->group = groups[event.slot];

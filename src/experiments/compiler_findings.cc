@@ -74,6 +74,7 @@ std::string instruction(const CompilerSwitch& change) {
 std::string joined(const std::set<CompilerSwitch>& switches, std::string (*words)(const CompilerSwitch&),
                    std::string_view between) {
   std::vector<std::string> all;
+  all.reserve(switches.size());
   for (const CompilerSwitch& change : switches) all.push_back(words(change));
   return fmt::format("{}", fmt::join(all, between));
 }

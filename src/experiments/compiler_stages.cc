@@ -229,6 +229,7 @@ bool are_alike(const StageResult& a, const StageResult& b) {
 
 CompilerBlame blame_compiler(Runner& runner, const std::vector<CompiledRun>& runs, const BlameOptions& options) {
   std::vector<SearchResult> blames;
+  blames.reserve(runs.size());
   for (const CompiledRun& run : runs) blames.push_back(search(runner, run, options.exact));
   const bool share_draws = blames.size() == 2 && blames[0].other_draws && blames[1].other_draws;
   const bool share_fault =

@@ -91,7 +91,8 @@ class Investigation {
           fmt::format("Running with compilation off failed, so the compiler is not ruled out: {}", error.what()), ""));
       return compiled;
     }
-    const CompilerBlame blame = examine_compiler(window, !plain.causes.empty());
+    // What the compiler does to both runs alike is a finding only if they were seen to part, and nothing else did that.
+    const CompilerBlame blame = examine_compiler(window, !plain.causes.empty() || evidence_.causes.empty());
     of_compiler_ = blame.findings;
     const bool is_explained = !plain.causes.empty() || !of_compiler_.empty();
     if (is_explained) {

@@ -132,6 +132,7 @@ void DataGate::pass(std::vector<Event>& events) {
         if (is_data(entry)) entry.second = "varies";
       }
     }
+    knows_all_ &= event.kind != Kind::unread || event.slot != kind_name(Kind::batch);
     if (!event.tensor || event.kind == Kind::sequences) continue;  // those have secret signs and no values
     const auto [known, is_new] = passed.try_emplace(event.tensor.get(), event.tensor, event.tensor);
     if (const Withheld level = is_new ? level_of(event) : Withheld::nothing; level != Withheld::nothing) {

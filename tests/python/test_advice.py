@@ -247,6 +247,28 @@ def test_a_main_grad_that_gets_the_sum_is_harmless(tmp_path, in_hook, moves, cle
     assert report.verdict in ("identical", "rounding"), report
 
 
+def test_a_main_grad_that_is_applied_by_hand_is_harmless(tmp_path):
+    def by_hand(moves):
+        def run(model, data):
+            for inputs, labels in data:
+                for each in model.parameters():
+                    each.grad = None
+                    if moves:
+                        each.main_grad = torch.zeros_like(each)
+                for x, y in zip(inputs.chunk(4), labels.chunk(4)):
+                    F.cross_entropy(model(x), y).backward()
+                    for each in model.parameters() if moves else ():
+                        each.main_grad += each.grad
+                        each.grad = None
+                for each in model.parameters():
+                    each.data -= 0.1 * (each.main_grad if moves else each.grad)
+
+        return {"run": run}
+
+    report = compare(tmp_path, by_hand(False), by_hand(True))
+    assert report.verdict in ("identical", "rounding"), report
+
+
 class HandWritten(torch.optim.Optimizer):
     def __init__(self, parameters, rule, **settings):
         super().__init__(parameters, settings)

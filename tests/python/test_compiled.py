@@ -12,7 +12,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 
 import traindiff
-from compiled_models import Decoder, train
+from compiled_models import Activation, Decoder, train
 from runs import TRAINDIFF, Net, batches, causes, command, diff_json, recorded
 from runs import train as train_net
 
@@ -336,3 +336,80 @@ def test_a_fault_is_placed_in_a_compiled_job(tmp_path, layout):
     assert not any("opaque" in why for why in omitted(tmp_path / "a", tmp_path / "twin"))
     report = traindiff.diff(tmp_path / "a", tmp_path / "b")
     assert causes(report)[0] == ("model.backward", 0, "blocks.1.act"), report
+
+
+def stepping(loss_of, is_compiled):
+    def run(model, data):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        function = torch.compile(loss_of, backend="aot_eager") if is_compiled else loss_of
+        for inputs, labels in data:
+            function(model, inputs.clone(), labels).mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    torch.compiler.reset()
+    return run
+
+
+class Cleaning(Net):
+    def forward(self, x):
+        return super().forward(x.nan_to_num_())
+
+
+@long
+@pytest.mark.parametrize("part", [0, 1], ids=["inputs", "labels"])
+def test_a_batch_that_is_changed_in_place_and_the_targets_of_an_unreduced_loss_are_seen(tmp_path, part):
+    def loss_of(model, x, y):
+        return nn.functional.cross_entropy(model(x), y, reduction="none")
+
+    other = [(x + 1, y) if part == 0 else (x, (y + 1) % 4) for x, y in batches(4)]
+    a = recorded(tmp_path / "a", Cleaning, run=stepping(loss_of, True))
+    report = traindiff.diff(a, recorded(tmp_path / "b", Cleaning, other, stepping(loss_of, True)))
+    assert causes(report)[0][:2] == ("data.values", 0), report
+
+
+@long
+def test_a_student_is_seen_behind_its_teacher(tmp_path):
+    def run(folder, is_compiled, activation):
+        torch.manual_seed(1)
+        teacher = nn.Linear(16, 4).requires_grad_(False)
+
+        def loss_of(model, x, _):
+            with torch.no_grad():
+                wanted = teacher(x)
+            return (model(x) - wanted).square()
+
+        def build():
+            model = Net()
+            model.act.forward = lambda x: torch.tanh(x * (activation if len(calls) > 2 else 1))
+            return model
+
+        class Counted(list):
+            def __iter__(self):
+                for batch in super().__iter__():
+                    calls.append(None)
+                    yield batch
+
+        calls = []
+        return recorded(tmp_path / folder, build, Counted(batches(4)), stepping(loss_of, is_compiled), steps="2:3")
+
+    eager = run("a", False, 1)
+    assert traindiff.diff(eager, run("twin", True, 1)).verdict in ("identical", "rounding")
+    assert causes(traindiff.diff(run("compiled", True, 1), run("b", True, 2)))[0] == ("model.forward", 2, "Net.act")
+
+
+@long
+def test_a_fault_before_a_view_that_is_changed_is_not_put_behind_it(tmp_path):
+    class Centred(nn.Module):
+        def __init__(self, factor=1.0):
+            super().__init__()
+            self.first, self.act = nn.Linear(16, 16), Activation(factor)
+            self.second, self.head = nn.Linear(4, 4), nn.Linear(16, 4)
+
+        def forward(self, x):
+            y = self.second(self.act(self.first(x)).view(-1, 4, 4))
+            y -= y.mean(-1, keepdim=True)
+            return self.head(y.flatten(1))
+
+    faulty = recorded(tmp_path / "b", compiled(functools.partial(Centred, 0.5), backend="aot_eager"))
+    assert causes(traindiff.diff(recorded(tmp_path / "a", Centred), faulty)) == [("model.backward", 0, "act")]

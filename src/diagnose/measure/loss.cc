@@ -228,7 +228,7 @@ class LossComparison {
                 loss_.gradient->gap.norm_a * (4 * std::max(output.distance, output.noise * output.norm_a) +
                                               (kForwardGain * kFloat32Unit + output.unit) * output.norm_a);
       // That is the worst case. Rounding to 16 bits has no direction, and only the weights' drift has one.
-      if (incoming_.typical > 0 && !(worst_case && output.error > 0)) {
+      if (incoming_.typical > 0 && (!worst_case || output.error == 0)) {
         const double moved = (kLossDeviations * (output.error + output.unit) * output.rms()) +
                              (m_.weight_error > 0 ? 2 * output.distance : 0) +
                              (kNoiseGain * output.noise * output.norm_a);

@@ -18,7 +18,7 @@ constexpr std::string_view kReshaping =
 
 // TorchDynamo traces these as other operators: parts of their names, and the products that `matmul` chooses among.
 constexpr auto kDecomposed = std::to_array<std::string_view>(
-    {"Dropout", "Upsample", "BatchNorm", "shrink", "Margin", "Rnn", "Lstm", "Gru", "Fft"});
+    {"Dropout", "Upsample", "BatchNorm", "shrink", "Margin", "Rnn", "Lstm", "Gru", "Fft", "CopySlices"});
 constexpr std::string_view kProducts = " Mm Bmm Mv Dot ";
 
 // More than this is another implementation, and the list says nothing.

@@ -69,7 +69,8 @@ std::optional<UpdateTerms> update_terms(const ParameterPair& pair) {
   const Cells a = plus(whole_a, -multiple(whole_a, w), w);
   const Cells b = plus(whole_b, -multiple(whole_b, w), w);
   const Products sums = products(a, b);
-  if (sums.cells < kFewestForDirection || !(sums.aa > 0 && sums.bb > 0) || !std::isfinite(sums.dd)) return std::nullopt;
+  if (sums.cells < kFewestForDirection || !(sums.aa > 0) || !(sums.bb > 0) || !std::isfinite(sums.dd))
+    return std::nullopt;
 
   const double chance = 1 / std::sqrt(static_cast<double>(sums.cells));
   UpdateTerms terms{.factor = std::sqrt(sums.bb / sums.aa)};

@@ -17,7 +17,8 @@ torch.manual_seed(0)
 model = Decoder(fault)
 if layout == "ddp":
     # Small buckets make TorchDynamo split the graph.
-    model = DistributedDataParallel(model, bucket_cap_mb=0.01)
+    torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 1024
+    model = DistributedDataParallel(model, bucket_cap_mb=0.004)
 else:
     mesh = init_device_mesh("cpu", (2,))
     for module in (*model.blocks, model):

@@ -157,7 +157,7 @@ class Forward(forward.Forward):
         """Of a top-level call. `taken` are of the results that have not left the graph."""
         call = cast(Call, self._pop())
         call.children = [call.first_node, internals.next_sequence_number()]
-        self._has_computed = True
+        self._has_computed = self._has_computed or self._framework.has_parameters(module)
         if call.place is not None or self.evaluations.is_open(call):
             if not results:
                 self._summaries.drop()
@@ -235,7 +235,7 @@ class Forward(forward.Forward):
             if call.id:
                 self._session.emit(Kind.finish, call.name, "", self._listen(call, outputs), None, call.id)
             return
-        if call.id:
+        if call.id and outputs:
             self._note_if_opaque(own)
         super()._end(call, outputs)
         if self._stack:

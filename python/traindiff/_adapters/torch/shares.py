@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from ..._core import Kind
+from ..._core import Kind, Role
 from ..names import Named
 from ..step import Step
 from .guard import guarded
@@ -34,5 +34,8 @@ class Shares:
             self._handles.pop().remove()
 
     def _record(self, named: Named, share: torch.Tensor | None) -> None:
-        if share is not None:
-            self._step.record(Kind.gradient, named.name, share, "share", shard=named.shard)
+        taken = None if share is None else self._step.fingerprinter.take(share, Role.parameter, 0, named.shard)
+        if taken is not None:
+            # A kernel that adds to `main_grad` itself may hand autograd memory that it never wrote.
+            taken.mark_as_data()
+            self._step.session.emit(Kind.gradient, named.name, "share", None, taken)

@@ -106,9 +106,8 @@ std::vector<int64_t> shares_of(const Event& call, std::string_view key, size_t m
   const std::string list = text(call.attributes, key).value_or("");
   std::vector<int64_t> counts;
   for (const std::string_view word : split<std::string_view>(list, " ")) {
-    const char* end = word.data() + word.size();
-    const auto [stop, error] = std::from_chars(word.data(), end, counts.emplace_back());
-    if (error != std::errc() || stop != end) return {};
+    const auto [stop, error] = std::from_chars(word.data(), word.data() + word.size(), counts.emplace_back());
+    if (error != std::errc() || stop != word.data() + word.size()) return {};
   }
   if (counts.size() != 1 && counts.size() != members) counts.clear();
   return counts;

@@ -24,6 +24,7 @@ class PlannedTensor:
     has_gradient: bool
     vertex: int = -1
     argument: int | None = None  # its place among the graph's
+    early_argument: int | None = None  # the same, of one that must be read before the graph changes it
     result: int | None = None
     is_changed: bool = False  # in place, somewhere in the graph
 

@@ -52,6 +52,9 @@ class Run:
     def begin(self) -> None:
         step, plan, binding = self._step, self._plan, self._binding
         if self._around is None and binding.outermost:
+            # The whole run belongs to one step, though a teacher's call comes first and would not end the last.
+            if any(plan.calls[index].attributes["@gradients"] for index in binding.outermost):
+                step.end_if_updated()
             self._start_outermost(binding.outermost[0])
         innermost = self._forward.innermost
         self._is_detailed = innermost is not None and not innermost.opaque
@@ -72,8 +75,17 @@ class Run:
         self._token_calls = self._follow_tokens()
         TAPS.wanted = {mark_of(number, False) for number in (binding.uses if self._token_calls else ())}
         TAPS.wanted |= {mark_of(number, False) for number in self._fingerprinted}
+        for number in self._fingerprinted:
+            if (place := plan.tensors[number].early_argument) is not None:
+                self._read_early(number, self._args[place])
         TAPS.receive = functools.partial(guarded, step.session, self._receive)
         self._forward.is_in_graph = True
+
+    def _read_early(self, number: int, argument: torch.Tensor) -> None:
+        if number in self._binding.batch:
+            self._taken[number] = self._step.by_sample(argument, Role.batch, self._batch_sizes)
+        else:
+            self._taken[number] = self._forward.activation(argument, self._batch_sizes)
 
     def _receive(self, mark: int, buffer: torch.Tensor) -> None:
         number = mark // 2
@@ -210,6 +222,8 @@ class Run:
         for slot, number in inputs:
             if number in self._binding.batch and number in self._taken:
                 self._step.emit(Kind.batch, call.name, slot, None, self._taken[number], call.id)
+            elif number in self._binding.batch and not self._is_readable(number):
+                self._step.note_unread(Kind.batch, call.name, "the compiler has fused it away")
 
     def _finish(self, index: int) -> None:
         if (call := self._calls.get(index)) is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import CodeType
@@ -22,6 +24,8 @@ from .flow import FlowReader, Owner
 from .internals import Node, Variable
 from .plan import Moment, Plan, PlannedCall, PlannedTensor, Slots, Target
 
+# A loss for each sample or token may yet be reshaped and masked.
+_NODES_AFTER_LOSS = 4
 _ALWAYS_DRAWS = re.compile(r"rand.*|bernoulli_?|normal_?|uniform_?|multinomial|poisson|exponential_|gumbel_softmax")
 
 
@@ -159,6 +163,7 @@ class Trace:
         targets = self._targets(results, reader)
         result_vertices = [reader.vertices.get(node) for node in reader.results]
         tensors = [self._place(number, reader, result_vertices) for number in range(len(self._seen))]
+        _drop_partial_gradients(tensors, [seen.example for seen in self._seen], results)
         for index, call in enumerate(self._calls):
             self._find_gradients(index, call, tensors, reader)
         code = internals.root_code(output)
@@ -183,7 +188,7 @@ class Trace:
         )
 
     def _targets(self, results: Sequence[torch.Tensor], reader: FlowReader) -> list[Target]:
-        nodes = graph.loss_nodes((each for each in results if each.dim() == 0), set())
+        nodes = graph.loss_nodes((each for each in results if each.dim() == 0 or _is_unreduced_loss(each)), set())
         targets = []
         for node in sorted(nodes, key=torch_internals.sequence_number):
             target, reduction = torch_internals.saved_target(node) or (None, "")
@@ -206,7 +211,8 @@ class Trace:
         tensor.vertex = reader.vertices.get(node, -1)
         is_final = seen.version == _version(example)
         if node.op == "placeholder" and not seen.version:
-            tensor.argument = reader.arguments.index(node) if is_final and node in reader.arguments else None
+            place = reader.arguments.index(node) if node in reader.arguments else None
+            tensor.argument, tensor.early_argument = (place, None) if is_final else (None, place)
             return tensor
         if is_final and tensor.vertex in result_vertices:
             tensor.result = result_vertices.index(tensor.vertex)
@@ -237,6 +243,21 @@ class Trace:
             readers = flow.readers[tensor.vertex]
             if readers and all(map(is_inside, readers)) and tensor.result is None and not tensor.is_changed:
                 call.input_gradients.append((slot, number))
+
+
+def _is_unreduced_loss(result: torch.Tensor) -> bool:
+    nodes = itertools.islice(graph.nearby([result.grad_fn], lambda _: True), _NODES_AFTER_LOSS)
+    return any(torch_internals.saved_target(node) is not None for node in nodes)
+
+
+def _drop_partial_gradients(
+    tensors: Sequence[PlannedTensor], examples: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
+) -> None:
+    """A part of a view's gradient goes straight to its base, if that is changed or has several of the results in it."""
+    bases = collections.Counter(id(base) for each in results if (base := torch_internals.view_base(each)) is not None)
+    for tensor, example in zip(tensors, examples):
+        if (base := torch_internals.view_base(example)) is not None and (tensor.is_changed or bases[id(base)] > 1):
+            tensor.has_gradient = False
 
 
 def _version(example: torch.Tensor) -> int:

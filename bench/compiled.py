@@ -14,8 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 
-# The first steps also sum each sequence, and are not timed.
-FIRST, DETAILED, BRIEF = 4, 30, 60
+# A default recording's. The first also sum each sequence.
+FIRST, DETAILED, BRIEF = 4, 16, 60
 
 
 def serve(connection: Connection, is_recorded: bool) -> None:
@@ -29,8 +29,10 @@ def serve(connection: Connection, is_recorded: bool) -> None:
     with contextlib.ExitStack() as stack:
         if is_recorded:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            stack.enter_context(traindiff.record(folder, steps=f"0:{FIRST + DETAILED}"))
+            stack.enter_context(traindiff.record(folder))
         while connection.recv():
+            # One batch throughout: a row that looks padded by chance would have all later steps sum their sequences.
+            torch.manual_seed(0)
             start = time.process_time()
             step()
             connection.send(time.process_time() - start)
@@ -65,7 +67,8 @@ def main() -> None:
         pairs = [(plain(), recorded()) for _ in range(FIRST + DETAILED + BRIEF)]
     print(f"\nW1, compiled: {min(each for each, _ in pairs) * 1e3:.0f} ms for an unrecorded step")
     print(f"the step that compiles: {pairs[0][0]:.1f} s unrecorded, {pairs[0][1]:.1f} s recorded")
-    for name, own in (("detailed", pairs[FIRST : FIRST + DETAILED]), ("brief", pairs[FIRST + DETAILED + 1 :])):
+    last = FIRST + DETAILED
+    for name, own in (("summing", pairs[1:FIRST]), ("detailed", pairs[FIRST:last]), ("brief", pairs[last + 1 :])):
         low, middle, high = statistics.quantiles(second / first for first, second in own)
         print(f"a {name} step: {middle:.3f} times as long, with quartiles of {low:.2f} and {high:.2f}")
 

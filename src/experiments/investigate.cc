@@ -107,6 +107,7 @@ class Investigation {
 
   CompilerBlame examine_compiler(const Window& window, bool has_other_cause) {
     std::vector<CompiledRun> runs;
+    runs.reserve(evidence_.compilers.size());
     for (const auto& [side, has] : evidence_.compilers) {
       // Late in a run, rounding has moved the weights apart.
       runs.push_back({{.side = side,

@@ -174,13 +174,20 @@ def test_a_weight_that_was_loaded_so_is_named(tmp_path):
     assert origin(recorded(tmp_path, build)) == (0, "setup", "second.bias", "weights")
 
 
-def test_compiled_code_is_named_as_such(tmp_path):
+def opaque_back_end(graph, _):
+    return lambda *arguments: graph(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("backend", "expected"), [("aot_eager", ("act.0", "log")), (opaque_back_end, ("act", "compiled"))]
+)
+def test_compiled_code_is_looked_into_or_named_as_such(tmp_path, backend, expected):
     def build():
-        model = Net(lambda: nn.Sequential(layer(torch.log)()))
-        model.act.compile(backend="aot_eager")
+        model = Net(lambda: nn.Sequential(layer(torch.log)(), nn.Tanh()))
+        model.act = torch.compile(model.act, backend=backend)
         return model
 
-    assert origin(recorded(tmp_path, build)) == (0, "forward", "act", "compiled")
+    assert origin(recorded(tmp_path, build)) == (0, "forward", *expected)
 
 
 @pytest.mark.parametrize("arguments", ["nan", "nan guard"])

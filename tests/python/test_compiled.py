@@ -327,7 +327,7 @@ def test_nothing_is_opaque_when_compilation_is_off(tmp_path):
 @long
 @pytest.mark.parametrize("layout", ["ddp", "fsdp2"])
 def test_a_fault_is_placed_in_a_compiled_job(tmp_path, layout):
-    program = Path(__file__).with_name("programs") / "compiled_ranks.py"
+    program = Path(__file__).with_name("compiled_ranks.py")
     runs = {"a": ("off",), "twin": ("inductor",), "b": ("inductor", "backward")}
     jobs = [forked.Run(program, (layout, *own), tmp_path / name, tmp_path / name, 2) for name, own in runs.items()]
     assert forked.run_all(jobs, (*forked.TORCH, *forked.DISTRIBUTED)) == [0] * 3, jobs[1].stderr

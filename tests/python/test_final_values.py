@@ -177,4 +177,6 @@ def test_parameters_that_outlive_their_model_are_no_copy_of_it(tmp_path):
         kept.append(list(model.parameters()))
         train(model, data)
 
-    assert "copy" not in command("show", recorded(tmp_path / "run", run=run), "--step", 3).stdout
+    # Of shapes that no other test's leftovers have.
+    folder = recorded(tmp_path / "run", lambda: nn.Sequential(nn.Linear(16, 7), nn.Linear(7, 4)), run=run)
+    assert "copy" not in command("show", folder, "--step", 3).stdout

@@ -78,7 +78,8 @@ def leaks(text):
 def planted(tmp_path_factory):
     """Two runs of a script that is full of secrets. They part in step 0, and turn NaN in a step without detail."""
     folder = tmp_path_factory.mktemp("planted")
-    for run, factor in (("a", 1), ("b", 2)):
+    # --level op turns compilation off, so only the third run has guards.
+    for run, factor, level in (("a", 1, "op"), ("b", 2, "op"), ("compiled", 1, "module")):
         variables = {
             "OMP_NUM_THREADS": "1",
             "SERVICE_TOKEN": f"quokkaToken{run}",
@@ -92,7 +93,7 @@ def planted(tmp_path_factory):
             -pquokka --headers '{{"X-Id": "quokka"}}' --lr 0.25""".replace("\n", "")
         line = f"LOGIN=quokka {sys.executable} {HERE / 'planted.py'} {words}"
         subprocess.run(
-            [TRAINDIFF, "record", "-o", folder / run, "--level", "op", "--steps", "1", "--", "bash", "-c", line],
+            [TRAINDIFF, "record", "-o", folder / run, "--level", level, "--steps", "1", "--", "bash", "-c", line],
             env=os.environ | variables,
             capture_output=True,
         )
@@ -101,8 +102,14 @@ def planted(tmp_path_factory):
 
 def test_nothing_planted_is_in_a_recording(planted):
     stored = unpacked(planted[1])
-    assert all(part in stored for part in ("planted.py", "--lr 0.25", "NCCL_ALGO", "@guard", "@arguments", "Refusal"))
+    assert all(part in stored for part in ("planted.py", "--lr 0.25", "NCCL_ALGO", "@arguments", "Refusal"))
     assert leaks(stored) == []
+
+
+def test_nothing_planted_is_in_a_failed_guard(planted):
+    folder = planted[0].with_name("compiled")
+    assert "@guard" in unpacked(folder)
+    assert leaks(unpacked(folder) + command("check", folder).stdout) == []
 
 
 def test_nothing_planted_is_in_a_report(planted, tmp_path):

@@ -51,7 +51,7 @@ Finding describe_mismatch(const World& world, const CollectiveMismatch& mismatch
                       "or on its data.";
   if (share) {
     finding.fix =
-        "agree on the sizes first: all-reduce a capacity to its maximum and pad to that, or exchange the counts and "
+        "settle the sizes first: all-reduce a capacity to its maximum and pad to that, or exchange the counts and "
         "pass them as the split sizes.";
   }
   return finding;

@@ -225,7 +225,9 @@ Finding describe_origin(const NonfiniteOrigin& origin, const IndexedStep& step, 
   } else {
     const std::vector<const Call*> fused = fused_calls(step, origin.time);
     if (const Call* call = fused.empty() ? origin.call : common_caller(fused)) finding.where = std::string(call->name);
-    const std::string maker = fused.empty() ? maker_text(origin) : span_text(fused) + ",";
+    const std::string maker = fused.empty()       ? maker_text(origin)
+                              : fused.size() == 1 ? span_text(fused)
+                                                  : span_text(fused) + ",";
     finding.summary =
         finding.phase == Phase::backward
             ? fmt::format(

@@ -1,14 +1,12 @@
 """Two ranks train the decoder: compiled_ranks.py ddp|fsdp2 BACKEND|off [FAULT]."""
 
 import sys
-from pathlib import Path
 
 import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-sys.path.append(str(Path(__file__).parents[1]))
 from compiled_models import Decoder, train
 
 layout, backend, fault = (*sys.argv[1:], None)[:3]

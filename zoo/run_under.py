@@ -35,6 +35,7 @@ class Loop:
         self.updated = True
         self.nested = False
         self.autocast = None
+        self.wrappers = {}
 
     def install(self):
         call, backward, grad = torch.nn.Module.__call__, torch.Tensor.backward, torch.autograd.grad
@@ -45,7 +46,7 @@ class Loop:
             # The compiler is to trace the script's code alone.
             inner = mock.patch.object(torch.nn.Module, "__call__", call if self.compiles else call_module)
             with self.forward_pass(module, [*arguments, *options.values()]), inner:
-                return self.record.output(module, call(module, *arguments, **options))
+                return self.record.output(module, call(self.as_compiled(module), *arguments, **options))
 
         def differentiating(function):
             def differentiate(loss, *arguments, **options):
@@ -62,6 +63,17 @@ class Loop:
         torch.Tensor.backward, torch.autograd.grad = differentiating(backward), differentiating(grad)
         register_optimizer_step_pre_hook(self.before_update)
         register_optimizer_step_post_hook(self.after_update)
+
+    def as_compiled(self, model):
+        if not self.compiles or not any(True for _ in model.parameters()):
+            return model
+        options = {"fallback_random": True}
+        # Compiling one of PyTorch's own containers in place leaves its layers eager.
+        if type(model).__module__.startswith("torch.nn."):
+            return self.wrappers.setdefault(model, torch.compile(model, options=options))
+        if model._compiled_call_impl is None:
+            model.compile(options=options)
+        return model
 
     @contextlib.contextmanager
     def nesting(self):
@@ -82,8 +94,6 @@ class Loop:
         if self.other_kernels:  # The first model that is called decides which.
             kernel_change.apply(model)
             self.other_kernels = False
-        if self.compiles and model._compiled_call_impl is None and any(True for _ in model.parameters()):
-            model.compile(options={"fallback_random": True})
         self.record.model(model, inputs)
         is_outermost = self.condition.precision == "autocast" and self.autocast is None
         if is_outermost:

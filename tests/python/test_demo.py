@@ -122,6 +122,7 @@ def test_an_environment_without_torch_is_told_how_to_get_it(tmp_path: Path) -> N
     assert f"{tmp_path}/bin/python -m pip install torch" in done.stderr
 
 
+@pytest.mark.long
 def test_the_rollout_demo_names_the_positions() -> None:
     report = report_of("rollout")
     assert "token.positions  positions, in run b" in report

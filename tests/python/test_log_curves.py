@@ -214,6 +214,7 @@ torch.empty(2**50)
 """
 
 
+@pytest.mark.long
 def test_a_log_against_its_recording_and_its_real_crash(tmp_path):
     with (tmp_path / "log").open("w") as output:
         subprocess.run(
